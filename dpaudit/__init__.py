@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from dpaudit.claims import PureDP as PureDP
     from dpaudit.composition import compose as compose
     from dpaudit.domains import Domain as Domain
-    from dpaudit.engine.auditing import audit as audit
     from dpaudit.engine.canaries import audit_canaries as audit_canaries
+    from dpaudit.engine.preparing import audit as audit
     from dpaudit.engine.samples import audit_samples as audit_samples
     from dpaudit.errors import UsageError as UsageError
     from dpaudit.neighbors import L1 as L1
@@ -35,7 +35,7 @@ _EXPORTS = {
     "claims": ["ApproxDP", "Claim", "GaussianDP", "PrivacyProfile", "PureDP", "ZCDP"],
     "composition": ["compose"],
     "domains": ["Domain"],
-    "engine.auditing": ["audit"],
+    "engine.preparing": ["audit"],
     "engine.canaries": ["audit_canaries"],
     "engine.samples": ["audit_samples"],
     "errors": ["UsageError"],

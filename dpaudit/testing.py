@@ -37,7 +37,7 @@ def assert_private(
     most `false_alarm_rate`, 10⁻⁶ by default. Passing is evidence, and no proof of privacy.
     """
     __tracebackhide__ = True
-    from dpaudit.engine.auditing import audit
+    from dpaudit.engine.preparing import audit
     from dpaudit.errors import INTERRUPTED
     from dpaudit.report import words
 

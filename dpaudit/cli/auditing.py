@@ -27,7 +27,7 @@ def audit(
     """Test a mechanism's claim, and certify lower bounds on its ε and δ."""
     from dpaudit.cli.delivery import Delivery
     from dpaudit.cli.several import run_several
-    from dpaudit.engine.auditing import prepare
+    from dpaudit.engine.preparing import prepare
     from dpaudit.engine.settings import Settings
     from dpaudit.report import words
 

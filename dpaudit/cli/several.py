@@ -8,8 +8,9 @@ from functools import partial
 from dpaudit.cli import terminal
 from dpaudit.cli.delivery import Drawn, drawn
 from dpaudit.cli.exits import finish_uninterrupted
-from dpaudit.engine.auditing import Audit, prepare
+from dpaudit.engine.auditing import Audit
 from dpaudit.engine.batch import in_workers, shared_confidence
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 from dpaudit.errors import INTERRUPTED, Fault, UsageError
 from dpaudit.report import words

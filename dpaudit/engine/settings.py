@@ -55,6 +55,7 @@ class Settings:
     pair: Sequence[Any] | None = None
     data: Any = field(default=None, repr=False)  # a file's path, or a DataFrame
     unit: str | None = None
+    encoding: str | None = None  # of a text file given as `data`
     public_data: bool = False
 
     runs: float | None = None

@@ -13,7 +13,7 @@ from dataclasses import replace
 from dpaudit.claims import Claim
 from dpaudit.counts import Counts
 from dpaudit.engine import recounting
-from dpaudit.engine.auditing import prepare
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.recounting import Recount
 from dpaudit.engine.settings import MOST_RUNS
 from dpaudit.errors import INTERRUPTED, Dependent, Fault

@@ -11,7 +11,8 @@ from dpaudit import bounds, power
 from dpaudit.claims import Claim
 from dpaudit.composition import MAX_TIMES
 from dpaudit.engine import recounting
-from dpaudit.engine.auditing import Audit, prepare
+from dpaudit.engine.auditing import Audit
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import LEAST_RUNS, MOST_RUNS, Settings, require_whole
 from dpaudit.errors import Dependent, Fault, UsageError
 from dpaudit.neighbors import OwnPairs, Recorded, TableRows

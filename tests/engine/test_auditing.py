@@ -9,7 +9,7 @@ import pytest
 
 import dpaudit
 from dpaudit import L1, ApproxDP, PureDP, UsageError
-from dpaudit.engine.auditing import prepare
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 
 UNGUARDED_SCRIPT = """

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import dpaudit
 from dpaudit import L1, AddRemove, Linf, Local, PureDP, Replace
 from dpaudit.certify import Certifier
-from dpaudit.engine.auditing import prepare
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 from dpaudit.sampling import source
 

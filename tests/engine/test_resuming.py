@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import dpaudit
-from dpaudit.engine.auditing import prepare
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 
 SOURCE = """

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import dpaudit
-from dpaudit.engine.auditing import prepare
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 from dpaudit.report.pages import report_page
 from dpaudit.report.words import summary

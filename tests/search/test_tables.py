@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpaudit import UsageError, plain
-from dpaudit.engine.auditing import prepare
+from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 from dpaudit.tables import Edit, Variant
 
