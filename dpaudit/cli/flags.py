@@ -57,9 +57,11 @@ NEIGHBORS = [
     flag("distance", float, "X", "How far apart l1 or linf neighbours may be. [default: 1]"),
     flag("pair", tuple[str, str], "A B", "Two JSON values to audit in place of a pair search."),
 ]
+ENCODING = flag("encoding", str, "NAME", "Of a text file, such as cp1252. [default: utf-8]")
 TABLE = [
     flag("data", str, "FILE", "A table to build neighbours from. No result quotes it."),
     flag("unit", str, "COLUMN", "Neighbours differ by all rows with one value in this column."),
+    ENCODING,
     flag("public_data", bool, None, "The table is not sensitive: show rows, outputs and errors."),
 ]
 BUDGET = [

@@ -7,7 +7,8 @@ import typer
 
 from dpaudit.cli import flags as shared
 
-_COMMON = [*shared.CLAIM, *shared.STATISTICS, *shared.OUTPUT]
+_PUBLIC = shared.flag("public_data", bool, None, "The files are not sensitive: show their values.")
+_COMMON = [shared.ENCODING, _PUBLIC, *shared.CLAIM, *shared.STATISTICS, *shared.OUTPUT]
 _SAMPLES = [
     shared.flag("columns", list[str], "NAME", "A column of outputs; repeatable.", "--column"),
     shared.flag("as_written", bool, None, "Unequal precision is the mechanism's, not the files'."),

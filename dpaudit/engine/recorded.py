@@ -10,7 +10,10 @@ from dpaudit.errors import UsageError, suggest
 from dpaudit.files.recordings import Recording
 from dpaudit.result import Result
 
-_KEYWORDS = ("claim", "epsilon", "delta", "mu", "rho", "ideal_arithmetic", "confidence", "seed")
+_KEYWORDS = (
+    *("claim", "epsilon", "delta", "mu", "rho", "ideal_arithmetic"),
+    *("confidence", "seed", "encoding", "public_data"),
+)
 
 
 def settings_and_claim(keywords: Mapping[str, Any]) -> tuple[Settings, AnyClaim]:
@@ -20,7 +23,7 @@ def settings_and_claim(keywords: Mapping[str, Any]) -> tuple[Settings, AnyClaim]
                 f"An audit of recorded runs has no setting {name!r}.{suggest(name, _KEYWORDS)} "
                 f"It takes: {', '.join(_KEYWORDS)}."
             )
-    settings = Settings.of(keywords)
+    settings = Settings.of({**keywords, "data": ()})  # the data is the recordings, given apart
     claim = settings.stated_claim()
     if claim is None:
         raise UsageError(
@@ -38,4 +41,6 @@ def command_for(
         return None
     files = [f"./{each.name}" if each.name.startswith("-") else each.name for each in recordings]
     statistics = ["--confidence", repr(result.confidence), "--seed", str(result.seed)]
-    return ("dpaudit", name, *files, *flags, *claim_flags(result.claim), *statistics)
+    reading = [f"--encoding={recordings[0].encoding}"] if recordings[0].encoding else []
+    reading += [] if recordings[0].sensitive else ["--public-data"]
+    return ("dpaudit", name, *files, *flags, *reading, *claim_flags(result.claim), *statistics)

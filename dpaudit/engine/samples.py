@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -41,7 +42,8 @@ def audit_samples(
     """
     settings, claim = settings_and_claim(keywords)
     named = [columns] if isinstance(columns, str) else list(map(str, columns or ()))
-    recordings = load(first, "first"), load(second, "second")
+    read = partial(load, encoding=settings.encoding, sensitive=not settings.public_data)
+    recordings = read(first, "first"), read(second, "second")
     matched = match(*recordings, named, ideal=claim.ideal_arithmetic, as_written=as_written)
     names = tuple(each.name for each in recordings)
     pair = Pair(Input(names[0]), Input(names[1]), "the two recorded inputs")

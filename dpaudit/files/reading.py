@@ -37,9 +37,9 @@ class _Origin:
         return self  # pandas copies `attrs` in every operation
 
 
-def read_table(path: Path, *, sensitive: bool = False) -> pd.DataFrame:
+def read_table(path: Path, *, encoding: str | None = None, sensitive: bool = False) -> pd.DataFrame:
     """Read CSV, JSON Lines, Parquet or NPY. With `sensitive`, no error quotes a cell."""
-    source = Source(path, sensitive)
+    source = Source(path, sensitive, encoding)
     with source.checked():
         reader = _READERS.get(path.suffix.lower())
         if reader is None:

@@ -24,15 +24,20 @@ class Recording:
     table: pd.DataFrame
     sha256: str
     on_disk: bool
+    encoding: str | None
+    sensitive: bool
 
 
-def load(given: Any, name: str) -> Recording:
+def load(
+    given: Any, name: str, *, encoding: str | None = None, sensitive: bool = True
+) -> Recording:
     """From a path, or from a table, array or list with a run in each row, which gets `name`."""
     if isinstance(given, str | os.PathLike):
         path = Path(given)
         with ThreadPoolExecutor(1) as thread:
             digest = thread.submit(sha256_of, path)
-            return Recording(str(path), read_table(path), digest.result(), on_disk=True)
+            table = read_table(path, encoding=encoding, sensitive=sensitive)
+            return Recording(str(path), table, digest.result(), True, encoding, sensitive)
     try:
         table = _as_table(given)
     except (TypeError, ValueError) as error:
@@ -45,7 +50,7 @@ def load(given: Any, name: str) -> Recording:
     for _, column in table.items():
         cells = np.ascontiguousarray(column)
         content.update(cells.data if cells.dtype.kind in "biuf" else ascii(cells.tolist()).encode())
-    return Recording(name, table, content.hexdigest(), on_disk=False)
+    return Recording(name, table, content.hexdigest(), False, encoding, sensitive)
 
 
 def _as_table(given: Any) -> pd.DataFrame:

@@ -32,6 +32,7 @@ class Columns(NamedTuple):
 class Source:
     path: Path
     sensitive: bool = False
+    encoding: str | None = None
 
     def error(self, cause: str, line: int | None = None) -> UsageError:
         place = "" if line is None else f", line {line}"
