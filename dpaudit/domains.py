@@ -1,8 +1,10 @@
 """The values that a claim covers."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -39,8 +41,8 @@ class Domain(Struct, frozen=True, omit_defaults=True):
             raise UsageError("The domain holds no finite number. Widen it.")
         elif self.integers and (self.low >= 2**63 or self.high < -(2**63)):
             raise UsageError("Integers are given to a mechanism in 64 bits. Narrow the domain.")
-        force_setattr(self, "low", float(self.low))
-        force_setattr(self, "high", float(self.high))
+        force_setattr(self, "low", float(self.low) + 0.0)  # −0.0 would set two inputs apart
+        force_setattr(self, "high", float(self.high) + 0.0)
 
     def _check_values(self, given: Iterable[Any]) -> None:
         listed = given if isinstance(given, Iterable) and not isinstance(given, str) else ()
@@ -50,6 +52,7 @@ class Domain(Struct, frozen=True, omit_defaults=True):
                 f"The values must be a list of numbers or strings, not {given!r}. "
                 "For other inputs, give your own pairs as neighbors."
             )
+        values = [math.nan if v != v else v + 0.0 if isinstance(v, float) else v for v in values]
         force_setattr(self, "values", tuple(dict.fromkeys(values)))
 
     @classmethod
@@ -89,8 +92,42 @@ class Domain(Struct, frozen=True, omit_defaults=True):
         types = set(map(type, self.values))
         return types.pop() if len(types) == 1 else float if types == {int, float} else object
 
+    @property
+    def array_dtype(self) -> np.dtype[Any]:
+        """Every value of the domain fits in it, whichever values an array holds."""
+        if self.dtype is str:
+            return np.array(self.values).dtype
+        return np.dtype(np.int64 if self.dtype is int else self.dtype)
+
+    def array(self, cells: Any) -> np.ndarray:
+        """Values of the domain, each in one form: 1, 1.0 and True do not stay apart."""
+        dtype = self.array_dtype
+        if dtype.kind == "O":
+            declared = {value: value for value in self.values or ()}
+            return np.array(list(map(declared.get, cells, cells)), object)
+        array = np.asarray(cells, dtype)
+        if dtype.kind != "f":
+            return array
+        return np.where(np.isnan(array), np.nan, array if self.values is None else array + 0.0)
+
+    def outsiders(self, cells: np.ndarray) -> list[Any]:
+        """Some of the cells that are outside the domain, if any are."""
+        if cells.dtype.kind == "O" and set(map(type, cells)) in ({float}, {int}):
+            cells = np.array(cells.tolist())
+        if self.values is None and cells.dtype.kind in "biuf" and len(cells):
+            # A range holds all the numbers if it holds the extreme ones and the least whole one.
+            with np.errstate(invalid="ignore"):
+                fractions = cells - np.floor(cells) if cells.dtype.kind == "f" else cells
+            cells = cells[[cells.argmin(), cells.argmax(), fractions.argmax()]]
+        suspects = cells.tolist()
+        with contextlib.suppress(TypeError):  # a cell may be a list
+            suspects = list(dict.fromkeys(suspects))
+        return list(islice((cell for cell in suspects if cell not in self), 1))
+
     def __contains__(self, value: Any) -> bool:
         if self.values is not None:
+            if not isinstance(value, Value | np.generic | Real):  # pandas' NA cannot be compared
+                return False
             return value in self.values or (value != value and any(v != v for v in self.values))
         if not isinstance(value, Real):
             return False
@@ -98,6 +135,8 @@ class Domain(Struct, frozen=True, omit_defaults=True):
             return False  # no array of this domain could hold it
         number = float(value)
         if not math.isfinite(number) and (self.finite or self.integers):
+            return False
+        if self.integers and isinstance(value, float) and abs(value) >= 2**63:
             return False
         if math.isnan(number):
             return (self.low, self.high) == (-math.inf, math.inf)

@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 from dpaudit import plain
 from dpaudit.result import Kind
 from dpaudit.snapshots import IMMUTABLE
+
+LARGE = 4096  # records or answers; the search holds a longer input as a recipe
 
 
 class Recipe:
@@ -30,15 +32,37 @@ class Recipe:
         raise NotImplementedError
 
     def stored(self) -> Any:
-        """What a result holds in its place: small, and enough to make it again."""
+        """What a result holds in its place: enough to make it again."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LargeArray(Recipe, plain.Deferred):
+    """An array of the search's own. `make` goes to workers, so it must be small when pickled."""
+
+    make: Callable[[], np.ndarray]
+    key: str
+    cells: int
+
+    @property
+    def new_numbers(self) -> list[float]:
+        array = self.build()
+        if array.dtype.kind not in "fi":
+            return []
+        return [float(np.fmin.reduce(array, None)), float(np.fmax.reduce(array, None)), array.max()]
+
+    def build(self) -> np.ndarray:
+        return self.make()
+
+    def stored(self) -> np.ndarray:
+        return self.make()
 
 
 @dataclass(frozen=True, eq=False)
 class Input:
     """Equal inputs are one Input, so that pairs which share one share its runs."""
 
-    data: Any
+    data: Any = field(repr=False)
 
     @cached_property
     def key(self) -> str:
@@ -51,11 +75,14 @@ class Input:
             content = repr(plain.encode(data)).encode()
             if b"$opaque" in content:
                 content = cloudpickle.dumps(data)
+            elif plain.is_pandas(data, "DataFrame") and list(data.index) != list(range(len(data))):
+                content += repr(data.index.tolist()).encode()
         return hashlib.blake2b(content, digest_size=16).hexdigest()
 
     @property
     def cells(self) -> int:
-        return int(getattr(self.data, "cells", None) or getattr(self.data, "size", None) or 1)
+        size = self.data.cells if isinstance(self.data, Recipe) else getattr(self.data, "size", 1)
+        return max(size, 1) if isinstance(size, int) else 1
 
     @property
     def value(self) -> Any:

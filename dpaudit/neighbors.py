@@ -1,7 +1,6 @@
 """Neighbour relations: which two inputs a claim says are hard to tell apart."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeAlias
@@ -24,13 +23,10 @@ class Relation(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
         return str(self.__struct_config__.tag)
 
     def as_input(self, value: Any) -> Any:
-        """A value written as plain lists, in the form that the mechanism receives."""
-        if isinstance(value, list):
-            try:
-                array = np.array(value)
-            except ValueError:  # ragged
-                return value
-            return array if array.dtype.kind in "fiu" else value
+        """A value written as plain lists, or stored, in the form that the mechanism receives.
+
+        One that is no input of this relation stays as it is, for `objection` to refuse.
+        """
         return value
 
     def misshapen(self, *inputs: Any) -> str | None:
@@ -69,9 +65,17 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
         low, high = self.domain or (-math.inf, math.inf)
         return (Domain(low, high, self.integers, self.values, self.finite),)  # type: ignore[arg-type]
 
+    def columns(self, values: Any) -> list[np.ndarray]:
+        """Each field of these records, in the type of its domain."""
+        return [domain.array(cells) for domain, cells in self._by_field(values)]
+
+    def _by_field(self, values: Any) -> list[tuple[Domain, np.ndarray]]:
+        record = self.record
+        return list(zip(record, _cells(values).reshape(-1, len(record)).T, strict=True))
+
     def array(self, values: Any) -> np.ndarray:
-        types = {domain.dtype for domain in self.record}
-        return np.array(values, types.pop() if len(types) == 1 else _common_type(types))
+        """Its type depends on the domain alone, and never on which values it holds."""
+        return self.columns(values)[0]
 
     def covers(self, other: Relation) -> bool:
         return (
@@ -82,10 +86,9 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
 
     def _outsider(self, *inputs: Any) -> str | None:
         for data in inputs:
-            for row in np.reshape(np.array(data, object), (-1, len(self.record))):
-                for value, domain in zip(row, self.record, strict=True):
-                    if value not in domain:
-                        return f"{value!r} is outside the domain, {domain}"
+            for domain, cells in self._by_field(data):
+                for value in domain.outsiders(cells):
+                    return f"{value!r} is outside the domain, {domain}"
         return None
 
     def _require_count(self, name: str, least: int) -> None:
@@ -99,8 +102,25 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
         force_setattr(self, name, int(count))
 
 
-def _common_type(types: set[type]) -> type:
-    return float if types <= {int, float, bool} else object
+def _cells(values: Any) -> np.ndarray:
+    """No value is converted, as it would be in a list of numbers and strings."""
+    return values if type(values) is np.ndarray else np.array(values, object)
+
+
+def unlike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each place, whether the records there differ. NaN equals NaN, and −0.0 is not 0.0."""
+    cells = (first != second) & ((first == first) | (second == second))
+    if first.dtype.kind == second.dtype.kind == "f":
+        cells |= (first == 0) & (np.signbit(first) != np.signbit(second))
+    return cells.any(axis=tuple(range(1, cells.ndim)))
+
+
+def added_at(longer: np.ndarray, shorter: np.ndarray) -> range:
+    """The places of the longer array whose removal leaves the shorter one, in its order."""
+    if len(longer) != len(shorter) + 1:
+        return range(0)
+    ahead, behind = (np.flatnonzero(unlike(rest, shorter)) for rest in (longer[:-1], longer[1:]))
+    return range(behind.max(initial=-1) + 1, ahead.min(initial=len(shorter)) + 1)
 
 
 class _Sized(_OverDomain, frozen=True, kw_only=True):
@@ -120,16 +140,14 @@ class _Sized(_OverDomain, frozen=True, kw_only=True):
         return size >= max(self.min_size or 0, self.least_size) and self.size in (None, size)
 
     def as_input(self, value: Any) -> Any:
-        # A value that fails `objection` must reach it unchanged, not rounded into the domain.
-        unfit = self.misshapen(value) or self._outsider(value)
-        return super().as_input(value) if unfit else self.array(value)
+        return value if self.misshapen(value) or self._outsider(value) else self.array(value)
 
     def objection(self, first: Any, second: Any) -> str | None:
         problem = self.misshapen(first, second) or self._outsider(first, second)
         smaller = 0 if problem else min(len(first), len(second))
         if not problem and not self.allows_size(smaller):
             return f"the declared size does not allow a length of {smaller}"
-        return problem or self._too_far(self.array(first), self.array(second))
+        return problem or self._too_far(self.columns(first), self.columns(second))
 
     def covers(self, other: Relation) -> bool:
         if not (super().covers(other) and isinstance(other, _Sized)):
@@ -139,13 +157,14 @@ class _Sized(_OverDomain, frozen=True, kw_only=True):
         return self.size is None and self.allows_size(max(other.min_size or 0, self.least_size))
 
     def misshapen(self, *inputs: Any) -> str | None:
-        shapes = [np.array(data, object).shape for data in inputs]
+        shapes = [_cells(data).shape for data in inputs]
         row = (len(self.record),) if getattr(self, "fields", None) else ()
         if all(shape == (0,) or (shape and shape[1:] == row) for shape in shapes):
             return None
         return f"each input must be a list of {f'rows of {row[0]} fields' if row else 'values'}"
 
-    def _too_far(self, first: np.ndarray, second: np.ndarray) -> str | None:
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        """Each input is given as its columns."""
         raise NotImplementedError
 
     def _size_words(self, noun: str) -> str:
@@ -176,8 +195,15 @@ class Dataset(_Sized, frozen=True, kw_only=True):
         return tuple(self.fields) if self.fields else super().record
 
     def array(self, values: Any) -> np.ndarray:
-        array = super().array(values)
-        return array.reshape(-1, len(self.fields)) if self.fields else array
+        return self.from_columns(self.columns(values))
+
+    def from_columns(self, columns: list[np.ndarray]) -> np.ndarray:
+        if not self.fields:
+            return columns[0]
+        kinds = {column.dtype.kind for column in columns}
+        if len(kinds) == 1 or kinds <= set("bif"):
+            return np.stack(columns, axis=1, dtype=None if len(kinds) == 1 else float)
+        return np.stack([column.astype(object) for column in columns], axis=1)
 
     def __str__(self) -> str:
         records = " × ".join(map(str, self.record))
@@ -192,29 +218,28 @@ def _finite(domain: Domain) -> Domain:
     return domain if domain.bounded or domain.discrete else replace(domain, finite=True)
 
 
-def surplus(first: np.ndarray, second: np.ndarray) -> int:
-    """How many records of the first dataset the second lacks. NaN equals NaN here."""
-    ours, theirs = (Counter(map(repr, data.tolist())) for data in (first, second))
-    return (ours - theirs).total()
-
-
 class AddRemove(Dataset, frozen=True, kw_only=True, tag="add-remove"):
-    """One dataset has one record more. `size` counts the records of the smaller."""
+    """One dataset has one record more, at any place. `size` counts the records of the smaller."""
 
     least_size = 0
 
-    def _too_far(self, first: np.ndarray, second: np.ndarray) -> str | None:
-        if surplus(first, second) + surplus(second, first) != 1:
-            return "one dataset must be the other with one record added"
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        longer, shorter = (ours, theirs) if len(ours[0]) > len(theirs[0]) else (theirs, ours)
+        places = list(map(added_at, longer, shorter))
+        if max(each.start for each in places) >= min(each.stop for each in places):
+            return "one dataset must be the other with one record added, and the rest in order"
         return None
 
 
 class Replace(Dataset, frozen=True, kw_only=True, tag="replace"):
-    """The datasets have one size and differ in one record."""
+    """The datasets have one size and differ at one place."""
 
-    def _too_far(self, first: np.ndarray, second: np.ndarray) -> str | None:
-        if len(first) != len(second) or surplus(first, second) != 1:
-            return "the datasets must have one size and differ in exactly one record"
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        if len(ours[0]) != len(theirs[0]) or np.any(list(map(unlike, ours, theirs)), 0).sum() != 1:
+            return (
+                "the datasets must have one size and differ in exactly one record, with the rest "
+                "in their places"
+            )
         return None
 
 
@@ -233,13 +258,18 @@ class Vector(_Sized, frozen=True, kw_only=True):
             raise UsageError(f"{self.name} neighbours need numbers. For categories, use local.")
         force_setattr(self, "distance", float(self.distance))
 
-    def _too_far(self, first: np.ndarray, second: np.ndarray) -> str | None:
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        (first,), (second,) = ours, theirs
         if len(first) != len(second):
             return "the vectors must have one length"
+        changed = unlike(first, second)
+        if (changed & (first == second)).any():
+            return "an unchanged answer must not be 0.0 on one side and −0.0 on the other"
+        high, low = np.maximum(first, second)[changed], np.minimum(first, second)[changed]
         with np.errstate(invalid="ignore", over="ignore"):
-            unchanged = (first == second) | (np.isnan(first) & np.isnan(second))
-            gaps = np.where(unchanged, 0, second.astype(object) - first.astype(object))
-            apart = np.linalg.norm(gaps.astype(float), self.norm)
+            # Unsigned, the gap between any two integers is exact.
+            gaps = (high - low).view(np.uint64 if first.dtype.kind == "i" else float)
+            apart = np.linalg.norm(np.append(gaps.astype(float), 0), self.norm)
         # The slack admits decimals such as 1.1 and 0.1, which are 1 + 2⁻⁵² apart as floats.
         if not 0 < apart <= self.distance * (1 + 2**-48):
             return f"they are {apart:g} apart, and must differ by at most {self.distance:g}"
@@ -274,10 +304,16 @@ class Local(_OverDomain, frozen=True, kw_only=True, tag="local"):
         if domain.low == domain.high or (domain.values is not None and len(domain.values) < 2):
             raise UsageError("local neighbours need a domain with at least two values.")
 
+    def as_input(self, value: Any) -> Any:
+        return value if _cells(value).ndim or self._outsider(value) else self.array(value).item()
+
     def objection(self, first: Any, second: Any) -> str | None:
-        if np.ndim(np.array(first, object)) or np.ndim(np.array(second, object)):
+        if _cells(first).ndim or _cells(second).ndim:
             return "each input must be one value, not a list"
-        return "the two values are equal" if first == second else self._outsider(first, second)
+        if problem := self._outsider(first, second):
+            return problem
+        differ = first != second and (first == first or second == second)
+        return None if differ else "the two values are equal"
 
     def __str__(self) -> str:
         return f"local, values {self.record[0]}"

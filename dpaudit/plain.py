@@ -3,9 +3,20 @@
 import math
 import reprlib
 import sys
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+
+_AS_IN_JSON = frozenset({type(None), bool, int, float, str})
+
+
+class Deferred:
+    """An array that is built on demand, and shown as that array."""
+
+    def build(self) -> np.ndarray:
+        raise NotImplementedError
 
 
 class Opaque(NamedTuple):
@@ -22,6 +33,18 @@ def is_pandas(value: Any, kind: str) -> bool:
     return pandas is not None and isinstance(value, getattr(pandas, kind))
 
 
+def _is_json(items: Sequence[Any]) -> bool:
+    """Whether these are scalars that JSON holds, or rows of such. Long lists need no more work."""
+    types = set(map(type, items))
+    if types == {list}:
+        items = list(chain.from_iterable(items))
+        types = set(map(type, items))
+    if not types <= _AS_IN_JSON:
+        return False
+    floats = items if types == {float} else filter(float.__instancecheck__, items)
+    return float not in types or all(map(math.isfinite, floats))
+
+
 def encode(value: Any) -> Any:
     """Whatever JSON lacks becomes an object whose tag starts with `$`."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
@@ -36,7 +59,7 @@ def encode(value: Any) -> Any:
         case bytes():
             return {"$bytes": value.hex()}
         case list():
-            return [encode(item) for item in value]
+            return list(value) if _is_json(value) else [encode(item) for item in value]
         case tuple():
             return {"$tuple": encode(list(value))}
         case set() | frozenset():
@@ -62,7 +85,7 @@ def _encode_column(name: Any, column: Any) -> list[Any]:
 def decode(value: Any) -> Any:
     match value:
         case list():
-            return [decode(item) for item in value]
+            return value if _is_json(value) else [decode(item) for item in value]
         case {"$float": str(text)}:
             return float(text)
         case {"$opaque": str(text)}:
@@ -102,7 +125,7 @@ def tag_floats(builtins: Any) -> Any:
     if isinstance(builtins, dict):
         return {key: tag_floats(item) for key, item in builtins.items()}
     if isinstance(builtins, list | tuple):
-        return [tag_floats(item) for item in builtins]
+        return list(builtins) if _is_json(builtins) else [tag_floats(item) for item in builtins]
     return encode(builtins)
 
 
@@ -110,9 +133,19 @@ def show(value: Any, width: int = 70) -> str:
     """An input, short enough for one line."""
     if is_pandas(value, "DataFrame"):
         return f"a table of {len(value):,} rows"
-    shown = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    value = value.build() if isinstance(value, Deferred) else value
+    shown = _ends(value, width)
     text = repr(shown)
     if len(text) <= width:
         return text
-    count = f" ({len(shown):,} items)" if isinstance(shown, list) else ""
+    count = f" ({len(value):,} items)" if isinstance(shown, list) else ""
     return f"{text[: width // 2]} … {text[-width // 2 :]}{count}"
+
+
+def _ends(value: Any, count: int) -> Any:
+    """Plain lists, of which only so many items are kept at each end."""
+    if isinstance(value, np.ndarray) and value.ndim and len(value) > 2 * count:
+        value = np.concatenate([value[:count], value[-count:]])
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    long = isinstance(value, list) and len(value) > 2 * count
+    return value[:count] + value[-count:] if long else value

@@ -177,7 +177,8 @@ class Result:
         return tree
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict(), allow_nan=False, indent=1) + "\n"
+        # With `indent`, json would leave its encoder in C for one that is many times slower.
+        return msgspec.json.format(json.dumps(self.to_dict(), allow_nan=False), indent=1) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, source: str = "The result") -> "Result":

@@ -1,7 +1,9 @@
 """A user's table, and its neighbours as short descriptions of how they differ from it."""
 
 import hashlib
+import itertools
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,9 +17,10 @@ from dpaudit import plain
 from dpaudit.domains import Domain
 from dpaudit.errors import UsageError
 from dpaudit.inputs import Recipe
-from dpaudit.neighbors import TableRows
+from dpaudit.neighbors import TableRows, added_at
 
 MOST_NEW_ROWS = 1_000_000
+_IN_ORDER = "with the other rows in one order"
 Cells = tuple[tuple[str, int | float | str | None], ...]  # by column; None is a missing value
 
 
@@ -85,27 +88,30 @@ class Table:
             if not self.allows(column, value):
                 return f"a new value of {column!r} is outside its domain"
         frames = first.build(), second.build()
-        if not frames[0].dtypes.equals(frames[1].dtypes):
+        if _types(frames[0]) != _types(frames[1]):
             return "the columns must have the same types"
         if not all(frame.index.equals(pd.RangeIndex(len(frame))) for frame in frames):
             return "the index must count the rows"
-        ours, theirs = map(row_hashes, frames)
-        balance = pd.Series(ours).value_counts().sub(pd.Series(theirs).value_counts(), fill_value=0)
-        extra = sorted(int(balance[sign * balance > 0].abs().sum()) for sign in (1, -1))
-        if not extra[1] or extra[0] != (extra[1] if self.replaces else 0):
+        longer, shorter = sorted(frames, key=len, reverse=True)
+        ours, theirs = row_hashes(longer), row_hashes(shorter)
+        if (len(ours) == len(theirs)) != self.replaces or np.array_equal(ours, theirs):
             return f"rows may only be {'replaced' if self.replaces else 'added or removed'}"
         if (unit := self.relation.unit) is None:
-            return None if extra[1] == 1 else "the tables must differ in exactly one row"
-        unmatched = balance.index[balance != 0]
-        people = pd.concat(
-            frame[unit][np.isin(hashes, unmatched)]
-            for frame, hashes in zip(frames, (ours, theirs), strict=True)
-        ).unique()
-        if len(people) != 1:
-            return f"the tables must differ in exactly one {unit}"
-        if not self.replaces and all(frame[unit].isin(people).any() for frame in frames):
-            return f"one table must lack all rows of that {unit}"
-        return None
+            one = (ours != theirs).sum() == 1 if self.replaces else added_at(ours, theirs)
+            return None if one else f"the tables must differ in exactly one row, {_IN_ORDER}"
+        if self.replaces:
+            one = pd.concat(frame[unit][ours != theirs] for frame in frames).nunique() == 1
+        else:
+            kept = longer[unit].isin(shorter[unit]).to_numpy(bool)
+            if kept.all():
+                return f"one table must lack all rows of that {unit}"
+            one = longer[unit][~kept].nunique() == 1 and np.array_equal(ours[kept], theirs)
+        return None if one else f"the tables must differ in exactly one {unit}, {_IN_ORDER}"
+
+
+def _types(frame: pd.DataFrame) -> list[Any]:
+    """pandas takes categorical types as equal whatever the order of their categories."""
+    return [(dtype, list(getattr(dtype, "categories", ()))) for dtype in frame.dtypes]
 
 
 class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -160,7 +166,7 @@ class Variant(Recipe):
             if unit is not None and edit.row is not None:
                 frame.loc[touched, unit] = table.frame[unit].iloc[edit.row]
             elif unit is not None:
-                names = unused(table.frame[unit], edit.people)
+                names = new_identifiers(table.frame[unit], edit.people)
                 repeated = pd.Series(names).repeat(len(touched) // edit.people)
                 frame.loc[touched, unit] = repeated.astype(frame[unit].dtype).to_numpy()
         return frame
@@ -202,6 +208,19 @@ def unused(column: pd.Series, count: int) -> list[Any]:
         return [number for number in numbers if number not in known][:count]
     words = (f"unseen-{number}" for number in numbers)
     return [word for word in words if word not in known][:count]
+
+
+def new_identifiers(people: pd.Series, count: int) -> list[Any]:
+    """In the form of the others, such as P0417, so that a new person is not told by that."""
+    first = people.iloc[0]
+    parts = isinstance(first, str) and re.fullmatch(r"(.*?)([0-9]{1,18})([^0-9]*)", first)
+    if not parts:
+        return unused(people, count)
+    known, (before, digits, after) = set(people.unique().tolist()), parts.groups()
+    start, end = int(digits), 10 ** len(digits)
+    numbers = itertools.chain(range(start, end), range(start), itertools.count(end))
+    names = (f"{before}{number:0{len(digits)}}{after}" for number in numbers)
+    return list(itertools.islice((name for name in names if name not in known), count))
 
 
 def row_hashes(frame: pd.DataFrame) -> np.ndarray:

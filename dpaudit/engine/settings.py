@@ -16,6 +16,7 @@ from dpaudit import plain, registry
 from dpaudit.accounting import as_claim
 from dpaudit.claims import ZCDP, AnyClaim, ApproxDP, GaussianDP, PureDP
 from dpaudit.composition import Composed
+from dpaudit.engine.aligning import aligned, as_arrays
 from dpaudit.errors import UsageError, suggest
 from dpaudit.inputs import Input, Pair
 from dpaudit.neighbors import BY_NAME, OwnPairs, Relation, TableRows
@@ -203,10 +204,11 @@ class Settings:
         relation = _relation("add-remove" if declared is None else declared, registered, flags)
         if self.pair is None:
             return relation, None
-        first, second = map(relation.as_input, two_inputs(self.pair))
+        first, second = two_inputs(self.pair)
         # With no relation declared, a pair that is not two lists is the user's to vouch for.
         if declared is None and not flags and relation.misshapen(first, second):
-            return _own_pairs([(first, second)])
+            return _own_pairs([as_arrays(first, second)])
+        first, second = map(relation.as_input, (first, second))
         if objection := relation.objection(first, second):
             raise UsageError(
                 f"{plain.show(first)} and {plain.show(second)} are not neighbours ({relation}): "
@@ -277,7 +279,8 @@ def _own_pairs(given: Any) -> tuple[Relation, list[Pair]]:
     if not 1 <= len(listed) <= MOST_OWN_PAIRS:
         raise UsageError(f"Give from 1 to {MOST_OWN_PAIRS:,} pairs of your own.")
     pairs = []
-    for number, (first, second) in enumerate(map(two_inputs, listed), start=1):
+    for number, given_pair in enumerate(map(two_inputs, listed), start=1):
+        first, second = aligned(*given_pair)
         pair = Pair(Input(first), Input(second), f"given pair {number}")
         if pair.first == pair.second:
             raise UsageError(f"The two inputs of pair {number} are equal. Make them neighbours.")

@@ -2,17 +2,20 @@
 
 import reprlib
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpaudit import bounds, plain
 from dpaudit.claims import Claim
-from dpaudit.neighbors import Dataset, Recorded, Relation
+from dpaudit.neighbors import Dataset, Recorded, Relation, added_at, unlike
 from dpaudit.report.words import at_least, at_most, bound_of, bound_text, in_percent, shortened
 from dpaudit.result import Finding
 
 _SHOWN_WHOLE = 24  # items; of a longer input, only the ends and the changes are shown
+_LONG = 4096
+_SCALARS = frozenset({bool, int, float, str})
 _ITEM_WIDTH = 200
 _ITEM = reprlib.Repr()
 _ITEM.maxlist = _ITEM.maxtuple = _ITEM.maxdict = 30
@@ -43,6 +46,11 @@ def marked_pair(pair: tuple[Any, Any], relation: Relation) -> list[Shown]:
     """Both inputs, with the items that the other one lacks marked."""
     if isinstance(relation, Recorded):
         return [Shown("the runs in ", [Piece(str(name))], "") for name in pair]
+    if (changed := _changes_in_long_arrays(*pair)) is not None:
+        return [
+            Shown("[", _pieces(data, places), "]")
+            for data, places in zip(pair, changed, strict=True)
+        ]
     parts = [_items(data) for data in pair]
     # repr tells 0.0 from -0.0, and takes NaN as equal to itself.
     first, second = ([repr(item) for item in items] for _, items, _ in parts)
@@ -54,6 +62,20 @@ def marked_pair(pair: tuple[Any, Any], relation: Relation) -> list[Shown]:
         Shown(opening, _pieces(items, places), closing)
         for (opening, items, closing), places in zip(parts, changed, strict=True)
     ]
+
+
+def _changes_in_long_arrays(first: Any, second: Any) -> list[Any] | None:
+    """The changed places of each, found without a loop; None for any other pair."""
+    if not all(isinstance(data, np.ndarray) and data.size > _LONG for data in (first, second)):
+        return None
+    if first.shape[1:] != second.shape[1:] or first.dtype.kind != second.dtype.kind:
+        return None
+    if first.dtype.kind == "O" and not _SCALARS.issuperset(map(type, [*first.flat, *second.flat])):
+        return None
+    if len(first) == len(second):
+        return [np.flatnonzero(unlike(first, second))] * 2
+    changed = [added_at(first, second)[-1:], added_at(second, first)[-1:]]
+    return changed if any(changed) else None
 
 
 def _items(data: Any) -> tuple[str, list[Any], str]:
@@ -83,16 +105,18 @@ def _surplus(ours: list[str], theirs: list[str]) -> list[int]:
     return places
 
 
-def _pieces(items: list[Any], changed: list[int]) -> list[Piece]:
-    size, marked = len(items), set(changed)
+def _pieces(items: list[Any] | np.ndarray, changed: Sequence[int]) -> list[Piece]:
+    size, marked = len(items), np.zeros(len(items), bool)
+    marked[np.array(changed, int)] = True
     kept = range(size) if size <= _SHOWN_WHOLE else {0, 1, 2, size - 1, *changed[:_SHOWN_WHOLE]}
     pieces, following = [], 0
-    for i in sorted(kept):
+    for i in sorted(map(int, kept)):
         if i > following:
-            differing = len(marked.intersection(range(following, i)))
+            differing = int(marked[following:i].sum())
             gap = f"{i - following:,} more" + (f", of which {differing:,} differ" * (differing > 0))
             pieces.append(Piece(f"… {gap} …"))
-        pieces.append(Piece(shortened(_ITEM.repr(items[i]), _ITEM_WIDTH), i in marked))
+        item = items[i : i + 1].tolist()[0] if isinstance(items, np.ndarray) else items[i]
+        pieces.append(Piece(shortened(_ITEM.repr(item), _ITEM_WIDTH), bool(marked[i])))
         following = i + 1
     return pieces
 

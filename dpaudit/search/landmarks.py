@@ -29,7 +29,7 @@ def _inside(domain: Domain, values: list[Any]) -> list[Any]:
     if domain.values is None and domain.integers:
         values = [int(v) for v in values if math.isfinite(v) and abs(v) < 2**63]
     elif domain.values is None:
-        values = [float(v) + 0.0 for v in values]
+        values = [float(v) + 0.0 if v == v else math.nan for v in values]
     return [value for value in dict.fromkeys(values) if value in domain]
 
 
@@ -95,7 +95,8 @@ def evenly(domain: Domain, count: int) -> list[Any]:
     """Values spread over the domain; over its plain part, where it has no ends."""
     if domain.values is not None:
         values = [value for value in domain.values if not is_edge(value)] or domain.values
-        return [values[i] for i in np.linspace(0, len(values) - 1, count).round().astype(int)]
+        places = np.linspace(0, len(values) - 1, count).round().astype(int)
+        return np.array(values, object)[places].tolist()
     low, high = span(domain)
     if not domain.bounded:
         low = max(low, min(high - 10, 0))
@@ -106,7 +107,9 @@ def evenly(domain: Domain, count: int) -> list[Any]:
     ):  # on a binary grid, where sums are exact and short
         grid = 2.0 ** math.floor(math.log2((high / 2 - low / 2) / max(count, 1)))
         return np.clip(np.round(points / grid) * grid + 0.0, low, high).tolist()
-    return [min(max(int(point), low), high) for point in points.round()]
+    return np.clip(
+        np.frompyfunc(int, 1, 1)(points.round()), low, high
+    ).tolist()  # exact at any size
 
 
 def any_of(domain: Domain, rng: np.random.Generator) -> Any:

@@ -1,7 +1,7 @@
 """The pairs that a search may try. Each relation has a space; this is what they have in common."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +17,7 @@ class Option:
     """A pair, and what its space needs to vary it. Of two that leak alike, the smaller wins."""
 
     pair: Pair
-    plan: Hashable = None
+    plan: Any = None
     size: float = 0.0
 
     @property

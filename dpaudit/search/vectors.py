@@ -2,18 +2,48 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpaudit.inputs import Input, Pair
+from dpaudit.inputs import LARGE, Input, Pair
 from dpaudit.neighbors import Local, Vector
 from dpaudit.search import landmarks
+from dpaudit.search.packing import as_input, elementwise, pack
 from dpaudit.search.spaces import Option, Space, Stretched, by_priority, diagonally, in_turn
 
 _LENGTHS = (1, 5, 2, 10, 100)
-Numbers = Sequence[float]
+
+
+class Direction(NamedTuple):
+    """A pattern of changes, built only when it is tried. `shape` takes the indices and `at`."""
+
+    shape: Callable[[np.ndarray, int], np.ndarray]
+    at: int = 0
+    scale: float = 1.0
+
+    def times(self, factor: float) -> "Direction":
+        return self._replace(scale=self.scale * factor)
+
+    def vector(self, length: int) -> np.ndarray:
+        return self.scale * self.shape(np.arange(length), self.at)
+
+
+def _rising_from(index: np.ndarray, at: int) -> np.ndarray:
+    return np.where(index >= at, 1.0, -1.0)
+
+
+def _against_the_rest(index: np.ndarray, at: int) -> np.ndarray:
+    return np.where(index == at, 1.0, -1.0)
+
+
+def _alternating(index: np.ndarray, _: int) -> np.ndarray:
+    return np.where(index & 1, -1.0, 1.0)
+
+
+def _from_last_to_first(index: np.ndarray, _: int) -> np.ndarray:
+    return 1.0 * (index == 0) - (index == index[-1])
 
 
 class Vectors(Space):
@@ -31,85 +61,88 @@ class Vectors(Space):
         return in_turn(*map(self._of_length, self.lengths))
 
     def _of_length(self, length: int) -> Iterator[Option]:
-        bases = [[mark] * length for mark in self.marks[:9]]
+        bases = [self._level(mark, length) for mark in self.marks[:9]]
         if length > 1:
-            rising = landmarks.evenly(self.domain, length)
-            lone = [self.marks[0]] + [min(self.marks)] * (length - 1)
+            # A long vector rises in steps, which keeps it short when packed.
+            levels = self.relation.array(landmarks.evenly(self.domain, min(length, LARGE)))
+            rising = levels[np.arange(length) * len(levels) // length]
+            lone = self._level(min(self.marks), length).copy()
+            lone[0] = self.marks[0]
             bases = [*bases[:2], rising, *bases[2:3], lone, *bases[3:], rising[::-1], lone[::-1]]
-        jumps = [[value] * length for value in landmarks.steps(self.domain)]
+        jumps = [self._level(value, length) for value in landmarks.steps(self.domain)]
         bases[3:] = in_turn(jumps, bases[3:])
         directions = list(itertools.islice(self._directions(length), 200))
         # Most mechanisms care more about the direction than about where it starts.
         for base, direction in by_priority((bases, 1.5), (directions, 1)):
-            yield from self._option(base, direction)
+            yield from self._option(base, direction.vector(length))
 
-    def _directions(self, length: int) -> Iterator[np.ndarray]:
+    def _level(self, value: float, length: int) -> np.ndarray:
+        return np.broadcast_to(self.relation.array([value]), length)
+
+    def _directions(self, length: int) -> Iterator[Direction]:
         """The patterns of Ding et al. (2018, Table 1), at several places, then their opposites."""
-        index = np.arange(length)
         spots = list(dict.fromkeys([0, length - 1, length // 2, *range(min(length, 100))]))
+        lone = [Direction(np.equal, spot) for spot in spots]
         if self.relation.norm == 1:
-            lone = [1.0 * (index == spot) for spot in spots]
-            shares = 2.0 ** math.ceil(math.log2(length))
-            spread = [(lone[0] - lone[1]) / 2, np.ones(length) / shares] if length > 1 else []
-            patterns = [*lone[:2], *spread, *lone[2:]]
+            share = 2.0 ** -math.ceil(math.log2(length))
+            spread = [Direction(_from_last_to_first, 0, 0.5), Direction(_rising_from, 0, share)]
+            patterns = [*lone[:2], *(spread if length > 1 else []), *lone[2:]]
         else:
             splits = dict.fromkeys([0, length - 1, 1, length // 2, length - 2, 2])
-            patterns = [
-                np.where(index >= split, 1.0, -1.0) for split in splits if 0 <= split < length
-            ]
-            patterns += [(-1.0) ** index, *(1.0 * (index == spot) for spot in spots[:2])]
-            patterns += [np.where(index == spot, 1.0, -1.0) for spot in spots[2:12]]
+            patterns = [Direction(_rising_from, split) for split in splits if 0 <= split < length]
+            patterns += [Direction(_alternating), *lone[:2]]
+            patterns += [Direction(_against_the_rest, spot) for spot in spots[2:12]]
         if self.domain.integers and self.relation.distance >= 2:
             # Every period may divide a round distance, and none divides a step of one.
-            patterns.insert(1, patterns[0] * 1.5 / self.relation.distance)
+            patterns.insert(1, patterns[0].times(1.5 / self.relation.distance))
         for group in (patterns[:6], patterns[6:]):
             yield from group
-            yield from (-pattern for pattern in group)
-        yield patterns[0] / 2
+            yield from (pattern.times(-1) for pattern in group)
+        yield patterns[0].times(0.5)
 
     def edge_options(self) -> Iterable[Option]:
         """An answer that is NaN or overflows, beside one that changes."""
         length = next((length for length in self.lengths if length > 1), 1)
         for value in landmarks.edges(self.domain) if not self.domain.integers else ():
             for direction in (1.0, -1.0):
-                base = [self.marks[0]] * (length - 1) + [value]
+                base = self._level(self.marks[0], length).copy()
+                base[-1] = value
                 yield from self._option(base, direction * (np.arange(length) == 0))
 
-    def _option(self, base: Numbers, direction: Any) -> Iterator[Option]:
-        steps = (np.asarray(direction) * self.relation.distance).tolist()
-        other = [
-            landmarks.toward(self.domain, start, step) if step and abs(start) < 1e150 else start
-            for start, step in zip(base, steps, strict=True)
-        ]
-        first, second = self.relation.array(base), self.relation.array(other)
+    def _toward(self, start: float, step: float) -> float:
+        return landmarks.toward(self.domain, start, step) if step and abs(start) < 1e150 else start
+
+    def _option(self, base: np.ndarray, direction: np.ndarray) -> Iterator[Option]:
+        first = base.copy()
+        second = elementwise(self._toward, first, direction * self.relation.distance)
         if changed := np.count_nonzero((first != second) & (first == first)):
-            kind = "edge-inputs" if any(map(landmarks.is_edge, base)) else "values"
+            plan = pack(first), pack(direction)
+            values = set(plan[0].values.tolist())
+            kind = "edge-inputs" if any(map(landmarks.is_edge, values)) else "values"
             change = (
                 f"{changed} of {len(base)} answers changed"
                 if len(base) > 1
                 else "the answer changed"
             )
-            pair = Pair(Input(first), Input(second), change, kind)  # type: ignore[arg-type]
-            size = len(base) + int(changed) + landmarks.digits(base)
-            yield Option(pair, (tuple(base), tuple(np.asarray(direction).tolist())), size)
+            pair = Pair(as_input(first), as_input(second), change, kind)  # type: ignore[arg-type]
+            yield Option(pair, plan, len(base) + int(changed) + landmarks.digits(values))
 
     def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
-        plan: Any = option.plan
-        base, direction = list(plan[0]), np.array(plan[1])
+        base, direction = (packed.unpacked() for packed in option.plan)
         return in_turn(
             self._simpler(base, direction),
             self._turned(base, direction, rng),
             self._shifted(base, direction, rng),
         )
 
-    def _simpler(self, base: list[float], direction: np.ndarray) -> Iterator[Option]:
+    def _simpler(self, base: np.ndarray, direction: np.ndarray) -> Iterator[Option]:
         for kept in (slice(len(base) // 2), slice(len(base) // 2, None), slice(1, None), slice(-1)):
             if self.relation.allows_size(len(base[kept])):
                 yield from self._option(base[kept], direction[kept])
-        yield from self._option([self.marks[0]] * len(base), direction)
+        yield from self._option(self._level(self.marks[0], len(base)), direction)
 
     def _turned(
-        self, base: list[float], direction: np.ndarray, rng: np.random.Generator
+        self, base: np.ndarray, direction: np.ndarray, rng: np.random.Generator
     ) -> Iterator[Option]:
         for spot in rng.permutation(len(base))[:32]:
             here = np.arange(len(base)) == spot
@@ -120,7 +153,7 @@ class Vectors(Space):
                 yield from self._option(base, np.where(here, turned, direction))
 
     def _shifted(
-        self, base: list[float], direction: np.ndarray, rng: np.random.Generator
+        self, base: np.ndarray, direction: np.ndarray, rng: np.random.Generator
     ) -> Iterator[Option]:
         """Moves groups of answers, since a single one seldom makes a difference that shows."""
         index = np.arange(len(base))
@@ -132,26 +165,21 @@ class Vectors(Space):
             others = [index >= start, index < start, index // 2 == start // 2]
             group = groups[turn // 2] if turn < 6 else others[turn % 3]
             step = reach * (-1) ** turn / 2 ** (1 if turn < 6 else int(rng.integers(5)))
-            moved = [
-                landmarks.toward(self.domain, value, step)
-                if inside and abs(value) < 1e150
-                else value
-                for value, inside in zip(base, group, strict=True)
-            ]
-            # An answer at the end of the domain steps back, to leave room for its change.
-            room = (np.asarray(direction) * self.relation.distance).tolist()
-            moved = [
-                landmarks.toward(self.domain, value, -s)
-                if s and value + s not in self.domain
-                else value
-                for value, s in zip(moved, room, strict=True)
-            ]
-            yield from self._option(moved, direction)
+            changes = direction * self.relation.distance
+            yield from self._option(
+                elementwise(self._moved, base, group * step, changes), direction
+            )
+
+    def _moved(self, value: float, step: float, change: float) -> float:
+        """An answer at the end of the domain steps back, to leave room for its change."""
+        value = self._toward(value, step)
+        cramped = change and value + change not in self.domain
+        return landmarks.toward(self.domain, value, -change) if cramped else value
 
     def stretched(self, option: Option, stretch: int) -> Stretched | None:
         if self.domain.values is not None or option.pair.kind != "values":
             return None
-        first, second = (data.data for data in option.pair.inputs)
+        first, second = (data.value for data in option.pair.inputs)
         step = second - first
         low, high = landmarks.span(self.domain)
         stretch = int(min(stretch, (high - low) / np.abs(step).max()))
@@ -162,20 +190,22 @@ class Vectors(Space):
         inward = np.maximum(low - ends.min(axis=0), 0) - np.maximum(ends.max(axis=0) - high, 0)
         ends = np.clip(ends + inward, low, high)
         if inward.any():  # they stand for the pair in their middle, wherever that has moved
-            plan: Any = option.plan
-            option = next(
-                self._option(np.clip(first + inward, low, high).tolist(), plan[1]), option
-            )
-        return Stretched(option, (Input(ends[0]), Input(ends[1])), stretch)
+            middle = np.clip(first + inward, low, high)
+            option = next(self._option(middle, option.plan[1].unpacked()), option)
+        return Stretched(option, (as_input(ends[0]), as_input(ends[1])), stretch)
 
     def objection(self, pair: Pair) -> str | None:
-        return self.relation.objection(pair.first.data, pair.second.data)
+        return self.relation.objection(pair.first.value, pair.second.value)
 
 
 class Values(Space):
     def __init__(self, relation: Local) -> None:
         self.relation, self.domain = relation, relation.record[0]
-        self.marks = landmarks.ordinary(self.domain)
+        self.marks = self._typed(landmarks.ordinary(self.domain))
+
+    def _typed(self, values: list[Any]) -> list[Any]:
+        """Of the values 0 and 0.5, the first must not stand out by being an int."""
+        return self.domain.array(values).tolist()
 
     def options(self) -> Iterable[Option]:
         marks = self.marks[:10]
@@ -184,7 +214,7 @@ class Values(Space):
                 yield self.between(Input(first), Input(second))
 
     def edge_options(self) -> Iterable[Option]:
-        for value in landmarks.edges(self.domain):
+        for value in self._typed(landmarks.edges(self.domain)):
             yield self.between(Input(self.marks[0]), Input(value))
 
     def pool(self, count: int, rng: np.random.Generator) -> Sequence[Input]:
@@ -198,6 +228,7 @@ class Values(Space):
             values = [low + int(offset) for offset in sorted(offsets)]
         else:
             values = landmarks.evenly(domain, min(count, 17))
+        values = self._typed(values)
         return [Input(value) for value in dict.fromkeys(values) if not landmarks.is_edge(value)]
 
     def between(self, first: Input, second: Input) -> Option:
