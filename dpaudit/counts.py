@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,15 @@ class Counts:
 
     def bound(self, claim: Claim) -> float:
         return float(claim.bound(*self.box))
+
+    def lower_bounds(self, claim: Claim) -> dict[str, Any]:
+        """The `…_lower` fields of a finding."""
+        epsilon, delta = claim.point
+        return {
+            "epsilon_lower": float(bounds.epsilon_lower(*self.box, delta)),
+            "delta_lower": float(bounds.delta_lower(*self.box, epsilon)),
+            f"{claim.measure}_lower": self.bound(claim),
+        }
 
     def delta_bound(self, epsilon: bounds.Numbers) -> bounds.Numbers:
         """δ at this ε, from the event or from its complement, whichever proves more."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -45,12 +46,7 @@ def damage(result: "Result") -> str | None:
             return f"its {finding.kind} finding {problem}"
     if result.findings and result.bound != max(getattr(f, name) for f in result.findings):
         return f"its {name} is not that of its findings"
-    refuted = (
-        any(finding.violated and finding.kind not in known for finding in result.findings)
-        if result.findings
-        else result.bound > claim.limit
-    )
-    if result.verdict == ("no_violation_found" if refuted else "violated"):
+    if result.verdict == ("no_violation_found" if _is_refuted(result) else "violated"):
         return "its verdict does not follow from its bounds"
     return None
 
@@ -66,17 +62,65 @@ def _in_finding(finding: "Finding", claim: Claim) -> str | None:
     if finding.histogram and not _is_drawable(finding.histogram):
         return "has a histogram whose bins do not fit together"
     bound = getattr(finding, f"{claim.measure}_lower")
-    stored_and_due = (
-        (bound, counts.bound(claim)),
-        (finding.epsilon_lower, bounds.epsilon_lower(*counts.box, claim.point[1])),
-        (finding.delta_lower, bounds.delta_lower(*counts.box, claim.point[0])),
-    )
-    # The slack is for other releases of SciPy.
-    if not all(math.isclose(*both, rel_tol=1e-6, abs_tol=1e-9) for both in stored_and_due):
+    if not (_follows(finding, claim) or bounds.has_unreliable_quantile(counts.hits, counts.trials)):
         return "has bounds that do not follow from its counts"
     if finding.violated != (bound > claim.limit) or bound < 0:
         return "has an outcome that does not follow from its bound"
     return None
+
+
+def _follows(finding: "Finding", claim: Claim) -> bool:
+    # The slack is for other releases of SciPy.
+    return all(
+        math.isclose(getattr(finding, name), due, rel_tol=1e-6, abs_tol=1e-7)
+        for name, due in finding.counts.lower_bounds(claim).items()
+    )
+
+
+def corrected(result: "Result") -> "Result":
+    """An undamaged result, with any bound from a wrong limit computed again from its counts.
+
+    The verdict follows the new bounds, and a note keeps the stored ones.
+    """
+    claim, name = result.claim, f"{result.claim.measure}_lower"
+    findings, history, notes = [], result.history, []
+    for finding in result.findings:
+        if not _follows(finding, claim):
+            due = finding.counts.lower_bounds(claim)
+            notes.append(
+                f"The stored {name} of the {finding.kind} finding, {getattr(finding, name)!r}, "
+                "rested on a wrong confidence limit. It was computed again from the counts."
+            )
+            history = tuple(
+                replace(look, bound=min(look.bound, due[name]))
+                if look.kind == finding.kind
+                else look
+                for look in history
+            )
+            finding = replace(finding, violated=due[name] > claim.limit, **due)
+        findings.append(finding)
+    if not notes:
+        return result
+    result = replace(
+        result,
+        findings=tuple(findings),
+        history=history,
+        notes=(*result.notes, *notes),
+        **{key: max(getattr(finding, key) for finding in findings) for key in due},
+    )
+    if _is_refuted(result):
+        return replace(result, verdict="violated", reason=None)
+    if result.verdict == "violated":
+        reason = "The stored violation does not follow from its counts. Run the audit again."
+        return replace(result, verdict="inconclusive", reason=reason)
+    return result
+
+
+def _is_refuted(result: "Result") -> bool:
+    if not result.findings:
+        return result.bound > result.claim.limit
+    known = result.settings.get("known_leaks", [])
+    return any(finding.violated and finding.kind not in known for finding in result.findings)
 
 
 def _is_drawable(histogram: "Histogram") -> bool:

@@ -1,8 +1,9 @@
+import decimal
 import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
@@ -37,6 +38,60 @@ def test_each_limit_fails_at_most_half_of_alpha_and_sometimes_that_often(trials)
     chances = stats.binom.pmf(hits, trials, worst_rates)
     for fails in (low > worst_rates, high < worst_rates):
         assert 0.0499 < (chances * fails).sum(axis=1).max() <= 0.05
+
+
+def at_most(hits, trials, rate):
+    """The binomial's lower tail, summed term by term in 60 digits, and its complement."""
+    with decimal.localcontext(prec=60, Emin=decimal.MIN_EMIN):
+        p = decimal.Decimal(float(rate))
+        term = total = (1 - p) ** trials
+        for k in range(hits):
+            term *= (trials - k) * p / ((k + 1) * (1 - p))
+            total += term
+        return float(total), float(1 - total)
+
+
+@given(
+    st.sampled_from([999, 1000]) | st.integers(1, 1500),
+    st.floats(3.5, 13).map(lambda exponent: int(10**exponent)),
+    st.floats(-18, -0.1).map(lambda exponent: 10**exponent),
+)
+@example(1000, 3 * 10**8, 0.007)
+@example(999, 10**10, 0.007)
+def test_each_limit_has_its_tail_by_an_exact_sum(hits, trials, alpha):
+    low, high = bounds.clopper_pearson(hits, trials, alpha)
+    assert at_most(hits - 1, trials, low)[1] / alpha == pytest.approx(0.5, rel=2e-6)
+    assert at_most(hits, trials, high)[0] / alpha == pytest.approx(0.5, rel=2e-6)
+    # With so many misses the limits are near 1, where a double may have no closer value.
+    mirrored = bounds.clopper_pearson(trials - hits, trials, alpha)
+    assert mirrored == pytest.approx((1 - high, 1 - low), rel=0, abs=1e-6 * low + 2e-16)
+    assert at_most(hits, trials, 1 - mirrored[0])[0] / alpha <= 0.5 + 1e-6
+    assert at_most(hits - 1, trials, 1 - mirrored[1])[1] / alpha <= 0.5 + 1e-6
+
+
+@pytest.mark.parametrize("alpha", [0.01, 1e-8, 1e-16])
+def test_limits_on_huge_counts_have_the_normal_tail(alpha):
+    """At a rate of a half, its error with the continuity correction is of the order of 1 / n."""
+    trials = np.geomspace(1e10, 1e13, 30).round()
+    hits = trials // 2
+    for limit, side in zip(bounds.clopper_pearson(hits, trials, alpha), (1, -1), strict=True):
+        z = (side * (hits - trials * limit) - 0.5) / np.sqrt(trials * limit * (1 - limit))
+        assert stats.norm.sf(z) / alpha == pytest.approx(0.5, rel=1e-5)
+
+
+def test_limits_rise_with_the_hits_in_arrays_of_any_shape():
+    low, high = bounds.clopper_pearson(np.arange(1100), np.array([[3e8], [1e13]]), 0.007)
+    assert low.shape == high.shape == (2, 1100)
+    assert np.all(np.diff(low) > 0) and np.all(np.diff(high) > 0)
+
+
+@pytest.mark.parametrize("answer", [math.nan, 0.0, 0.5, 1.0])
+def test_a_limit_that_fails_its_tail_is_solved_again(monkeypatch, answer):
+    expected = tuple(stats.binomtest(3, 17).proportion_ci(0.97, method="exact"))
+    monkeypatch.setattr(
+        "statsmodels.stats.proportion.proportion_confint", lambda *_, **__: np.full((2, 1), answer)
+    )
+    assert bounds.clopper_pearson(3, 17, 0.03) == pytest.approx(expected, rel=1e-9)
 
 
 TIGHT = [

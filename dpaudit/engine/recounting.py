@@ -14,7 +14,7 @@ from dpaudit.certify import Certifier, Look
 from dpaudit.claims import Claim
 from dpaudit.counts import Counts
 from dpaudit.engine.auditing import Audit
-from dpaudit.engine.concluding import bounds_from, largest_bounds
+from dpaudit.engine.concluding import largest_bounds
 from dpaudit.errors import UsageError
 from dpaudit.events import Event
 from dpaudit.inputs import Pair
@@ -120,7 +120,7 @@ def recount(
         hits=shown.hits,
         trials=shown.trials,
         alpha=alpha,
-        **bounds_from(shown, claim),
+        **shown.lower_bounds(claim),
     )
     return Recount(counts, finding)
 

@@ -140,7 +140,7 @@ class _Check:
     def _judge_replay(self, witness: Witness, now: Recount, claim: Claim) -> None:
         # The share may have shrunk since the record was made. Its counts give a bound at any level.
         then = witness.counts_at(min(witness.alpha, now.counts.alpha))
-        ceiling = max(witness.upper_bound, leaks.upper_bound(then, claim))
+        ceiling = leaks.ceiling(witness.upper_bound, then, claim)
         before = _at_most(ceiling, claim)
         after = f"{claim.symbol} ≥ {words.at_least(now.counts.bound(claim))}"
         outcome = self.outcome

@@ -27,6 +27,13 @@ def upper_bound(counts: Counts, claim: Claim) -> float:
     return float(words.at_most(claim.bound(p_high, q_low)))
 
 
+def ceiling(stored: float, then: Counts, claim: Claim) -> float:
+    """The recorded upper bound, widened to `then.alpha`. One from a wrong limit is set aside."""
+    due = upper_bound(then, claim)
+    unreliable = bounds.has_unreliable_quantile(then.hits[::-1], then.trials[::-1])
+    return due if unreliable else max(stored, due)
+
+
 def _further_apart(first: Counts, second: Counts) -> bool:
     """Whether p is certified to be higher in the second counts, or q to be lower."""
     (p_high, q_low), (p_low, q_high) = _far_corner(first), second.box
