@@ -1,21 +1,22 @@
 """The command line."""
 
 import os
-import signal
+import sys
 
 
 def main() -> None:
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, leave_at_once)
+    """Imports are in the `try`, since Python's own status 1 would read as a violation."""
+    try:
+        from dpaudit.cli.status import run_to_the_end
+    except BaseException as error:
+        try:
+            os.write(2, f"dpaudit could not start: {error!r}\n".encode())
+        finally:
+            os._exit(3)
+    sys.exit(run_to_the_end(_run))
+
+
+def _run() -> None:
     from dpaudit.cli.app import app
 
-    try:
-        app()
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the exit status is settled
-
-
-def leave_at_once(*_: object) -> None:
-    """Ctrl-C before a command has begun, when there is nothing to keep or to clean up."""
-    os.write(2, b"Interrupted, with no verdict.\n")
-    os._exit(3)
+    app()

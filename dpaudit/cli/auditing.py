@@ -1,8 +1,8 @@
 """`dpaudit audit`."""
 
-import sys
-from importlib import import_module
-from typing import Annotated, Any
+import contextlib
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,11 @@ from dpaudit.cli import flags as shared
 from dpaudit.cli import terminal
 from dpaudit.cli.exits import finish_uninterrupted, interrupts_held
 from dpaudit.errors import INTERRUPTED, UsageError
+
+if TYPE_CHECKING:
+    from dpaudit.cli.delivery import Delivery
+    from dpaudit.engine.auditing import Audit
+    from dpaudit.result import Result
 
 TARGET_HELP = "A registered name, package.module:function or path/file.py:function."
 
@@ -26,10 +31,8 @@ def audit(
 ) -> int:
     """Test a mechanism's claim, and certify lower bounds on its ε and δ."""
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.cli.several import run_several
-    from dpaudit.engine.preparing import prepare
+    from dpaudit.cli.several import pages_in_workers, prepare_sparing, run_several
     from dpaudit.engine.settings import Settings
-    from dpaudit.report import words
 
     delivery = Delivery(flags)
     settings = Settings.of(shared.keywords(flags))
@@ -42,22 +45,46 @@ def audit(
     if everything or len(targets) > 1:
         if settings.resume:
             raise UsageError("--resume takes one audit. Give each long audit its own command.")
-        audits = run_several([(target, settings, None) for target in targets], delivery.draws)
-        return delivery.many("All mechanisms" if everything else "Audits", audits)
-    prepared = prepare(targets[0] if targets else None, settings)
-    with terminal.progress_bar(prepared.name) as show:
+        jobs = [(target, settings, None) for target in targets]
+        results = run_several(jobs, delivery)
+        title = "All mechanisms" if everything else "Audits"
+        delivery.many(title, results, partial(pages_in_workers, jobs=settings.jobs))
+        return delivery.exit_status
+    prepared = prepare_sparing((targets[0] if targets else None, settings, None), delivery)
+    return delivery.draw(_run_and_save(prepared, delivery))
 
-        def progress(drawn: int, budget: int, bound: float) -> None:
-            show(drawn, budget, f"{prepared.claim.symbol} ≥ {words.at_least(bound)}")
 
-        try:
-            with interrupts_held():
-                import_module("dpaudit.engine.concluding")
-            result = prepared.run(isolate=True, progress=progress, resumable=True)
-        except KeyboardInterrupt:  # before the first round; the rounds deal with their own
-            result = prepared.without_verdict(INTERRUPTED)
-        finish_uninterrupted()
-    return delivery.one(result)
+def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
+    """The checkpoint stays until the result is saved."""
+    from dpaudit.report import words
+
+    with contextlib.ExitStack() as stack:
+        checkpoint = None
+        with terminal.progress_bar(prepared.name) as show:
+
+            def progress(drawn: int, budget: int, bound: float) -> None:
+                show(drawn, budget, f"{prepared.claim.symbol} ≥ {words.at_least(bound)}")
+
+            try:
+                with interrupts_held():
+                    from dpaudit.engine.resuming import checkpoint_for
+
+                    checkpoint = stack.enter_context(checkpoint_for(prepared, must_exist=True))
+                result = prepared.run(isolate=True, progress=progress, checkpoint=checkpoint)
+            except KeyboardInterrupt:  # before the first round; the rounds deal with their own
+                finish_uninterrupted()
+                result = prepared.without_verdict(INTERRUPTED)
+            finish_uninterrupted()
+            delivery.decided(result.exit_status)
+        delivery.save(result)
+        if checkpoint and checkpoint.result and not delivery.saved:
+            checkpoint.wanted = True
+            if checkpoint.keep():
+                terminal.complain(
+                    "The result is kept in a checkpoint. To save it with no new runs, give the "
+                    "same command with --resume; the output flags may differ."
+                )
+    return result
 
 
 def _auditable() -> list[str]:
@@ -66,7 +93,7 @@ def _auditable() -> list[str]:
     names = []
     for name, entry in sorted(registered().items()):
         if entry.missing or entry.claim is None:
-            print(f"Left out: {entry.missing or f'{name} has no claim'}", file=sys.stderr)
+            terminal.complain(f"Left out: {entry.missing or f'{name} has no claim'}")
         else:
             names.append(name)
     return names

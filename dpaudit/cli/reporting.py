@@ -1,12 +1,18 @@
 """`dpaudit report`. It draws from JSON alone, and imports neither a mechanism nor the engine."""
 
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dpaudit.cli import terminal
+from dpaudit.cli.exits import finish_uninterrupted
 from dpaudit.errors import UsageError
+
+if TYPE_CHECKING:
+    from dpaudit.result import Result
 
 _MOST_RESULTS = 2000
 _FILES_HELP = "Stored results: one audit's JSON, or the list that --json writes for several."
@@ -20,38 +26,52 @@ def report(
     ] = None,
 ) -> int:
     """Draw reports from stored results, with an index for several."""
-    from dpaudit.cli import delivery, terminal
+    from dpaudit.cli import delivery
     from dpaudit.files.writing import check_writable, write_atomically
     from dpaudit.report import saving, words
-    from dpaudit.result import load_results, worst_exit_status
+    from dpaudit.result import load_results
 
     results = [result for file in files for result in load_results(file)]
     if len(results) > _MOST_RESULTS:
         raise UsageError(f"An index takes up to {_MOST_RESULTS:,} results. Give fewer at a time.")
     check_writable(page or saving.FOLDER / "result.json")
-    if page and page.exists() and any(map(page.samefile, files)):
-        raise UsageError(f"--report would replace the result {page}. Give the HTML its own name.")
+    steps = delivery.Steps()
+    steps.decided(*(result.exit_status for result in results))
     if len(results) == 1:
-        html = results[0].to_html()
-        page = page or _beside(files[0], saving.FOLDER)
-        page = page or saving.reserve_stem(saving.FOLDER, results[0].name, ".html")
-        write_atomically(page, html)
+        finish_uninterrupted()
         terminal.say(words.summary(results[0]))
-    else:
-        folder, pages = delivery.folder_for("results", page), []
-        with terminal.progress_bar("reports") as show:
-            for result in results:
-                pages.append(saving.reserve_stem(folder, result.name, ".html"))
-                write_atomically(pages[-1], result.to_html())
-                show(len(pages), len(results), "")
+        with steps.attempt("draw the report"):
+            html = results[0].to_html()
+            if page := page or _beside(files[0], saving.FOLDER):
+                write_atomically(page, html)
+            page = page or saving.save_new(saving.FOLDER, results[0].name, ".html", html)
+            delivery.Delivery.announce([("report", page)])
+        return steps.exit_status
+    delivery.print_verdicts(results)
+    with steps.attempt("draw the index"):
+        folder = delivery.folder_for("results", page)
+        wanted = [saving.reserve_stem(folder, result.name, ".html") for result in results]
+        for path in wanted:  # no other command writes in this folder
+            path.unlink()
+        pages = delivery.save_pages(steps, results, _pages, wanted)
         page = page or folder / "index.html"
         delivery.write_index(page, "Stored results", results, pages)
-        delivery.print_verdicts(results)
-    delivery.Delivery.announce([("report", page)])
-    return worst_exit_status([result.exit_status for result in results])
+        delivery.Delivery.announce([("report", page)])
+    return steps.exit_status
+
+
+def _pages(results: "Sequence[Result]") -> Iterator[str | Exception]:
+    from dpaudit.cli.delivery import page_of
+
+    with terminal.progress_bar("reports") as show:
+        for done, result in enumerate(results, 1):
+            yield page_of(result)
+            show(done, len(results), "")
 
 
 def _beside(stored: Path, folder: Path) -> Path | None:
     """A result in the report folder gets its page under its own stem, if that is free."""
     page = stored.with_suffix(".html")
-    return page if stored.parent.samefile(folder) and not os.path.lexists(page) else None
+    return (
+        page if stored.parent.resolve() == folder.resolve() and not os.path.lexists(page) else None
+    )

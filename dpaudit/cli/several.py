@@ -1,12 +1,12 @@
 """Several audits in one command, which share its α."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
-from dpaudit.cli import terminal
-from dpaudit.cli.delivery import Drawn, drawn
+from dpaudit import interrupts
+from dpaudit.cli import paths, terminal
+from dpaudit.cli.delivery import Delivery, page_of
 from dpaudit.cli.exits import finish_uninterrupted
 from dpaudit.engine.auditing import Audit
 from dpaudit.engine.batch import in_workers, shared_confidence
@@ -14,39 +14,66 @@ from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 from dpaudit.errors import INTERRUPTED, Fault, UsageError
 from dpaudit.report import words
+from dpaudit.result import Result
+from dpaudit.sampling.dependencies import Watcher
+from dpaudit.sampling.program import Program
 
-Job = tuple[str, Settings, str | None]  # a target, its settings, and a name in place of its own
+Job = tuple[str | None, Settings, str | None]  # a target, its settings, and a name for it
+Outcome = Result | Fault | UsageError
+_PAGES_WORTH_WORKERS = 8
 
 
-def run_several(jobs: Sequence[Job], draws: bool) -> list[Drawn]:
+def run_several(jobs: Sequence[Job], delivery: Delivery) -> list[Result]:
     first = jobs[0][1]
     confidence, seed = shared_confidence(first.confidence, len(jobs)), first.seed_or_fresh()
     jobs = [
         (target, replace(s, confidence=confidence, seed=seed), name) for target, s, name in jobs
     ]
-    audits = [_prepared(job) for job in jobs]  # all are checked before any runs
-    outcomes: dict[int, Drawn | Fault | UsageError] = {}
+    audits = [prepare_sparing(job, delivery) for job in jobs]  # all are checked before any runs
+    outcomes: dict[int, Outcome] = {}
     with terminal.progress_bar("audits") as show, contextlib.suppress(KeyboardInterrupt):
         show(0, len(jobs), "")
-        if first.scheduler is not None:  # the cluster has the cores, so take the audits in turn
-            for position, audit in enumerate(audits):
-                result = audit.run(isolate=True)
-                outcomes[position] = drawn(result, draws)
-                if result.reason == INTERRUPTED:
-                    break
-                show(len(outcomes), len(jobs), "")
-        else:
-            for position, outcome in in_workers(partial(_run, draws=draws), jobs, first.jobs):
-                outcomes[position] = outcome
-                show(len(outcomes), len(jobs), words.printable(audits[position].name))
+        finished = _in_turn(audits) if first.scheduler else in_workers(_run, jobs, first.jobs)
+        for position, outcome in finished:
+            outcomes[position] = outcome
+            if isinstance(outcome, Result | UsageError):  # only a run could show this misuse
+                delivery.decided(outcome.exit_status if isinstance(outcome, Result) else 2)
+            show(len(outcomes), len(jobs), words.printable(audits[position].name))
+        finish_uninterrupted()
     finish_uninterrupted()
     terminal.say(
         f"All bounds hold together with {words.percent(first.confidence)} confidence (seed {seed})."
     )
+    settled = [outcomes.get(position, Fault(INTERRUPTED)) for position in range(len(audits))]
     return [
-        _settled(audit, outcomes.get(position, Fault(INTERRUPTED)), draws)
-        for position, audit in enumerate(audits)
+        outcome if isinstance(outcome, Result) else audit.without_verdict(outcome)
+        for audit, outcome in zip(audits, settled, strict=True)
     ]
+
+
+def prepare_sparing(job: Job, delivery: Delivery) -> Audit:
+    """Refuses an output that is the mechanism's code, a parameter, or a file that it loads."""
+    if not paths.existing(delivery.outputs):
+        return _prepared(job)
+    with Watcher().watching() as uses:
+        audit = _prepared(job)
+    function, params = audit.subject.function, audit.subject.params
+    delivery.spare(use.path for use in uses if not use.written)
+    delivery.spare(function.files if isinstance(function, Program) else ())
+    delivery.spare(value for value in params.values() if isinstance(value, str))
+    return audit
+
+
+def pages_in_workers(results: Sequence[Result], jobs: int | None) -> list[str | Exception]:
+    if len(results) < _PAGES_WORTH_WORKERS or jobs == 1:
+        return list(map(page_of, results))
+    pages = dict(in_workers(_page, results, jobs))
+    return [pages[position] for position in range(len(results))]
+
+
+def _page(result: Result) -> str:
+    interrupts.hold()
+    return result.to_html()
 
 
 def _prepared(job: Job) -> Audit:
@@ -55,13 +82,22 @@ def _prepared(job: Job) -> Audit:
     return replace(audit, name=name or audit.name)
 
 
-def _run(job: Job, draws: bool) -> Drawn:
+def _run(job: Job) -> Result:
     target, settings, name = job
-    return drawn(_prepared((target, replace(settings, jobs=1), name)).run(), draws)
+    return _prepared((target, replace(settings, jobs=1), name)).run()
 
 
-def _settled(audit: Audit, outcome: Drawn | Fault | UsageError, draws: bool) -> Drawn:
-    if isinstance(outcome, Drawn):
-        return outcome
-    lost = drawn(audit.without_verdict(outcome), draws)
-    return lost._replace(misused=isinstance(outcome, UsageError))
+def _in_turn(audits: Sequence[Audit]) -> Iterator[tuple[int, Outcome]]:
+    """For a cluster, which has the cores."""
+    for position, audit in enumerate(audits):
+        try:
+            result = audit.run(isolate=True)
+        except (Fault, UsageError) as error:
+            if not position:  # nothing would be lost, and the others would fail alike
+                raise
+            yield position, error
+            continue
+        yield position, result
+        if INTERRUPTED in (result.reason, *result.notes):
+            return
+        interrupts.release()

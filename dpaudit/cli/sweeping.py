@@ -1,6 +1,7 @@
 """`dpaudit sweep`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,7 +27,7 @@ def sweep(
 ) -> int:
     """Show certified beside claimed as one parameter changes."""
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.cli.several import run_several
+    from dpaudit.cli.several import pages_in_workers, run_several
     from dpaudit.engine.settings import Settings
     from dpaudit.files.spreadsheet import to_csv
     from dpaudit.files.writing import write_atomically
@@ -50,15 +51,22 @@ def sweep(
     jobs = [
         (target, s, f"{target}, {name}={value}") for s, value in zip(varied, values, strict=True)
     ]
-    audits = run_several(jobs, delivery.draws)
-    results, swept = [audit.result for audit in audits], Sweep(name, values)
-    title = f"{target} over {name}"
-    folder = None if csv and plot else delivery.folder(title)
-    csv, plot = csv or (folder or Path()) / "sweep.csv", plot or (folder or Path()) / "sweep.png"
-    table = to_dataframe(results)
-    table.insert(0, name if name not in table else f"{name} (swept)", values)
-    write_atomically(csv, to_csv(table))
-    write_atomically(plot, sweep_png(swept, results))
-    status = delivery.many(title, audits, folder, swept)
-    delivery.announce([("table", csv), ("plot", plot)])
-    return status
+    results = run_several(jobs, delivery)
+    swept, title = Sweep(name, values), f"{target} over {name}"
+    folder = delivery.many(title, results, partial(pages_in_workers, jobs=settings.jobs), swept)
+
+    def save(label: str, path: Path | None, usual: str, content: str | bytes) -> None:
+        nonlocal folder
+        if path is None:
+            folder = folder or delivery.folder(title)
+            path = folder / usual
+        write_atomically(path, content)
+        delivery.announce([(label, path)])
+
+    with delivery.attempt("save the table"):
+        table = to_dataframe(results)
+        table.insert(0, name if name not in table else f"{name} (swept)", values)
+        save("table", csv, "sweep.csv", to_csv(table))
+    with delivery.attempt("draw the plot"):
+        save("plot", plot, "sweep.png", sweep_png(swept, results))
+    return delivery.exit_status

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from threadpoolctl import ThreadpoolController
 
+from dpaudit import interrupts
 from dpaudit.claims import AnyClaim
 from dpaudit.engine.commands import command_for
 from dpaudit.engine.settings import LEAST_RUNS, Settings
@@ -82,21 +83,29 @@ class Audit:
         )
 
     def run(
-        self, *, isolate: bool = False, progress: Progress | None = None, resumable: bool = False
+        self,
+        *,
+        isolate: bool = False,
+        progress: Progress | None = None,
+        resumable: bool = False,
+        checkpoint: "Checkpoint | None" = None,
     ) -> Result:
         """`isolate` keeps the mechanism out of this process, which its crash would end.
 
-        `resumable` keeps a checkpoint unasked, so that `resume` can insist on finding one.
+        `resumable` keeps a checkpoint unasked, so that `resume` can insist on finding one. A caller
+        that has still to save the result gives its own `checkpoint`, from `checkpoint_for`.
         """
-        from dpaudit.engine.resuming import checkpoint_for
+        from dpaudit.engine.resuming import checkpoint_for, finished_earlier
         from dpaudit.sampling.cluster import executor_for
 
-        settings, checkpoint = self.settings, None
+        settings = self.settings
         with contextlib.ExitStack() as stack:
             if self.subject.sensitive:
                 stack.enter_context(secrecy.withholding(usage_errors=False))
-            if resumable or settings.resume:
+            if checkpoint is None and (resumable or settings.resume):
                 checkpoint = stack.enter_context(checkpoint_for(self, must_exist=resumable))
+            if checkpoint is not None and (earlier := finished_earlier(checkpoint)):
+                return earlier
             executor = stack.enter_context(executor_for(settings.scheduler, settings.executor))
             ready = replace(
                 self,
@@ -129,12 +138,12 @@ class Audit:
             if progress is not None:
                 sampler.on_progress = lambda: progress(sampler.drawn, rounds.budget, rounds.bound)
             result = conclude(rounds, **self._context())
+            interrupts.hold()
         if result.sensitive and result.reason and (rounds.raised or sampler.cut_short):
             result = replace(result, notes=(*result.notes, secrecy.WITHHELD))
-        if checkpoint is not None:
-            result = settle(checkpoint, sampler, result)
         result = replace(result, settings=self._recorded(rounds.budget))
-        return replace(result, command=command_for(result) if self.has_command else None)
+        result = replace(result, command=command_for(result) if self.has_command else None)
+        return result if checkpoint is None else settle(checkpoint, sampler, result)
 
     def without_verdict(self, reason: str | Fault | UsageError) -> Result:
         """The result of an audit that was lost with its worker, or never began."""

@@ -1,6 +1,7 @@
 """Many audits in one command: each runs whole in a worker, so start-up is paid once a core."""
 
 import contextlib
+import math
 import signal
 import time
 from collections import deque
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
+from dpaudit import interrupts
 from dpaudit.errors import INTERRUPTED, Fault, UsageError
 from dpaudit.sampling.workers import Worker, usable_cores
 
@@ -37,11 +39,16 @@ def in_workers(
         try:
             while waiting or running:
                 while waiting and len(running) < count:
-                    if not idle:
-                        idle.append(Worker())
                     position, item = waiting[0]
-                    future = idle[-1].submit(_interruptible, task, item)
-                    running[future] = position, idle.pop()
+                    try:
+                        if not idle:
+                            idle.append(Worker())
+                        future = idle[-1].submit(_interruptible, task, item)
+                        running[future] = position, idle.pop()
+                    except Fault as fault:
+                        if idle:  # it died while it waited
+                            idle.pop().close()
+                        yield position, fault
                     waiting.popleft()
                 wait(running, return_when=FIRST_COMPLETED)
                 yield from _finished(running, idle)
@@ -78,18 +85,15 @@ def _finished(running: dict[Future[Any], Any], idle: list[Worker]) -> Iterator[t
 
 
 def _interruptible(task: Callable[[Any], Any], item: Any) -> Any:
-    def interrupt_once(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it comes from the terminal and the parent
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, interrupt_once)
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a worker ignores it
+        interrupts.Handler(math.inf).install()  # it comes from the terminal and the parent
         return task(item)
     except KeyboardInterrupt:
         return Fault(INTERRUPTED)
     except (Fault, UsageError):
         raise
-    except Exception as error:
+    except BaseException as error:  # SystemExit and a Rust panic are no Exception
         raise Fault("dpaudit failed.", f"{type(error).__name__}: {error}") from None
     finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        interrupts.hold()

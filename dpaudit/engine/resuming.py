@@ -13,9 +13,10 @@ from dpaudit import plain
 from dpaudit.engine.concluding import versions
 from dpaudit.errors import INTERRUPTED, UsageError
 from dpaudit.result import Result
+from dpaudit.sampling.dependencies import Watcher, uses_of
 from dpaudit.sampling.journal import Checkpoint
 from dpaudit.sampling.program import Program
-from dpaudit.sampling.sampler import Sampler
+from dpaudit.sampling.sampler import Sampler, Unresumable
 
 if TYPE_CHECKING:
     from dpaudit.engine.auditing import Audit
@@ -23,33 +24,46 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def checkpoint_for(audit: "Audit", *, must_exist: bool) -> Iterator[Checkpoint]:
-    checkpoint = Checkpoint(_name(audit), _basis(audit), audit.seed)
+    """The checkpoint of a finished audit goes at the end of the block, unless it is `wanted`."""
+    sensitive = audit.subject.sensitive
+    checkpoint = Checkpoint(_name(audit), _basis(audit), audit.seed, sensitive=sensitive)
     if audit.settings.resume and not checkpoint.resume() and must_exist:
         raise UsageError(
             "There is no audit to resume. Give the same command in the same folder; only --jobs, "
-            "--scheduler, --timeout and the output flags may differ. An audit that has finished, "
-            "or was killed in its first seconds, leaves no checkpoint."
+            "--scheduler, --timeout and the output flags may differ. An audit whose result was "
+            "saved, or that was killed in its first seconds, leaves no checkpoint."
         )
     try:
+        checkpoint.note(Watcher().modules() + uses_of(_sources(audit, checkpoint.resumed)))
         yield checkpoint
-    except UsageError:
-        if not checkpoint.resumed:  # the same command would fail again
+        if checkpoint.result is not None and not checkpoint.wanted:
+            checkpoint.discard()
+    except UsageError as error:
+        if not checkpoint.resumed or (sensitive and isinstance(error, Unresumable)):  # of no use
             checkpoint.delete()
         raise
     finally:
         checkpoint.keep()
 
 
+def finished_earlier(checkpoint: Checkpoint) -> Result | None:
+    """The result of an audit that had its answer, and could not save it."""
+    if checkpoint.result is None:
+        return None
+    return Result.from_json(checkpoint.result, f"The checkpoint {checkpoint.path}")
+
+
 def settle(checkpoint: Checkpoint, sampler: Sampler, result: Result) -> Result:
     """Only an audit whose runs were cut short may go on. Any other has had its try at α."""
-    notes = []
     if checkpoint.resumed:
-        notes.append(f"Resumed after {sampler.recalled:,} runs, with the same error budget.")
+        note = f"Resumed after {sampler.recalled:,} runs, with the same error budget."
+        result = replace(result, notes=(*result.notes, note))
     if not (sampler.cut_short or INTERRUPTED in (result.reason, *result.notes)):
-        checkpoint.discard()
+        checkpoint.finish(result.to_json())
     elif checkpoint.keep():
-        notes.append("To go on from here, give the same command with --resume.")
-    return replace(result, notes=(*result.notes, *notes))
+        note = "To go on from here, give the same command with --resume."
+        result = replace(result, notes=(*result.notes, note))
+    return result
 
 
 def _name(audit: "Audit") -> str:
@@ -73,16 +87,13 @@ def _basis(audit: "Audit") -> dict[str, str]:
     basis = {f"the version of {name}": version for name, version in versions().items()}
     if audit.table is not None:
         basis["the table"] = audit.table.relation.sha256
-    for path in _sources(audit):
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            basis[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
     return basis
 
 
-def _sources(audit: "Audit") -> list[Path]:
+def _sources(audit: "Audit", resumed: bool) -> list[Path]:
     function = audit.subject.function
     if isinstance(function, Program):
-        return function.files
+        return [] if resumed else function.files
     if audit.target is None and "<" in getattr(function, "__qualname__", "<"):
         raise UsageError(
             "resume must recognise the mechanism in a later process. Define it at the top level "

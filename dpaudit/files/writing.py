@@ -11,13 +11,13 @@ from dpaudit.errors import UsageError
 def write_atomically(path: Path, content: str | bytes, *, private: bool = False) -> None:
     """`private` makes a file that only its owner can read."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    if _is_stream(path):
-        path.write_bytes(data)
-        return
-    path = path.resolve()  # write through a link, not over it
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     mode = 0o600 if private else 0o666
     try:
+        if _is_stream(path):
+            path.write_bytes(data)
+            return
+        path = Path(os.path.realpath(path))  # write through a link, not over it
+        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from dpaudit.errors import UsageError
+from dpaudit.files.writing import write_atomically
 
 FOLDER = Path("reports")
 _RESERVED = r"index|con|prn|aux|nul|(com|lpt)\d"  # a folder's own page, and Windows's devices
@@ -33,6 +34,17 @@ def reserve_stem(folder: Path, name: str, suffix: str) -> Path:
                 continue
             return path
     raise AssertionError
+
+
+def save_new(folder: Path, name: str, suffix: str, content: str) -> Path:
+    """Under a stem that is free. If that fails, no empty file stays."""
+    path = reserve_stem(folder, name, suffix)
+    try:
+        write_atomically(path, content)
+    except UsageError:
+        path.unlink(missing_ok=True)
+        raise
+    return path
 
 
 def reserve_folder(parent: Path, name: str) -> Path:

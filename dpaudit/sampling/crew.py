@@ -1,17 +1,18 @@
 """The processes that run chunks: this one, local workers, or the caller's executor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from dpaudit.composition import Composed
 from dpaudit.errors import Fault, UsageError
 from dpaudit.sampling import guests
 from dpaudit.sampling.calling import Caller, Chunk
+from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.loading import Function, describe_exception, loaders
-from dpaudit.sampling.source import Tally
+from dpaudit.sampling.source import Tally, Use
 from dpaudit.sampling.workers import Parcel, Worker, run_chunk
 
 _QUEUED_PER_WORKER = 3
@@ -32,9 +33,19 @@ class Subject:
 
 
 class Crew:
-    """Its home is this process or, if `isolated`, its first worker."""
+    """Its home is this process or, if `isolated`, its first worker.
 
-    def __init__(self, subject: Subject, executor: Executor | None, isolate: bool) -> None:
+    `on_use` is told of the files that the mechanism uses, before any tally that rests on them.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        executor: Executor | None,
+        isolate: bool,
+        on_use: Callable[[list[Use]], None] | None = None,
+    ) -> None:
+        self._on_use, self._watcher = on_use, Watcher()
         self._subject, self.executor = subject, executor
         function = (
             Composed(subject.function, subject.compose) if subject.compose else subject.function
@@ -64,15 +75,19 @@ class Crew:
 
     def at_home(self, chunk: Chunk) -> Tally:
         if not self.isolated:
-            return self._caller.run(chunk)
+            run = partial(self._caller.run, chunk)
+            return self._reported(self._watcher.run(run) if self._on_use else run())
         return self.on_each(self.workers[:1], [chunk])[0][0]
 
     def on_each(self, workers: list[Worker], chunks: list[Chunk]) -> list[list[Tally]]:
         futures = [[w.submit(run_chunk, self._parcel, chunk) for chunk in chunks] for w in workers]
-        return [list(map(w.result, its)) for w, its in zip(workers, futures, strict=True)]
+        return [
+            [self._reported(w.result(future)) for future in its]
+            for w, its in zip(workers, futures, strict=True)
+        ]
 
     def by_executor(self, chunk: Chunk) -> Tally:
-        return _from_executor(self._submit(chunk))
+        return self._reported(_from_executor(self._submit(chunk)))
 
     def dispatch(self, chunk: Chunk) -> bool:
         """Starts the chunk away from this process, if there is room."""
@@ -96,13 +111,19 @@ class Crew:
             wait(self.running, timeout=1, return_when=FIRST_COMPLETED)
         for future in done:
             chunk, worker = self.running.pop(future)
-            yield chunk, worker.result(future) if worker else _from_executor(future)
+            yield chunk, self._reported(worker.result(future) if worker else _from_executor(future))
 
     def abandon(self) -> None:
         if self.on_executor:
             for future in self.running:
                 future.cancel()
         self.running.clear()
+
+    def _reported(self, tally: Tally) -> Tally:
+        used, tally.used = tally.used, []
+        if self._on_use:
+            self._on_use(used)
+        return tally
 
     def _submit(self, chunk: Chunk) -> Future[Any]:
         assert self.executor is not None
@@ -115,7 +136,14 @@ class Crew:
     def _parcel(self) -> Parcel:
         subject = self._subject
         ways = loaders(subject.function, subject.target)
-        return Parcel(ways, subject.params, subject.compose, subject.timeout, subject.sensitive)
+        return Parcel(
+            ways,
+            subject.params,
+            subject.compose,
+            subject.timeout,
+            subject.sensitive,
+            watched=self._on_use is not None,
+        )
 
     @cached_property
     def _parcel_for_executor(self) -> Parcel:

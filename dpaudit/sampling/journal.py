@@ -8,96 +8,142 @@ import contextlib
 import hashlib
 import json
 import logging
-import os
 import sqlite3
 import time
-import uuid
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NoReturn
 
 import numpy as np
-import platformdirs
 
 from dpaudit.errors import UsageError
+from dpaudit.files import checkpoints
 from dpaudit.outputs import Outputs
+from dpaudit.sampling import comparing
 from dpaudit.sampling.calling import Chunk
-from dpaudit.sampling.source import Tally
+from dpaudit.sampling.dependencies import Dependencies
+from dpaudit.sampling.source import Tally, Use
 
 SECONDS_BEFORE_SAVING = 2.0
-MAX_BYTES = 2**32
-KEPT_DAYS = 14
 _SECONDS_BETWEEN_SAVES = 1.0
-_AFRESH = "Leave out --resume to start a new audit."
+_BYTES_A_SECOND = 5e7  # at which outputs are stored and read back
+_GROWTH = 8  # a chunk so many times larger than those compared on its input is compared too
+_OTHER_OUTPUTS = (
+    "the mechanism no longer gives the outputs that it gave, so something that it uses has changed"
+)
 _SCHEMA = """
 BEGIN EXCLUSIVE;
 CREATE TABLE audit (header TEXT);
-CREATE TABLE chunks (seed TEXT PRIMARY KEY, request TEXT, tally TEXT, outputs BLOB);
+CREATE TABLE chunks (
+    seed TEXT PRIMARY KEY, request TEXT, digest TEXT, seconds REAL, tally TEXT, outputs BLOB
+);
+INSERT INTO audit VALUES (NULL);
 """
-
-
-def folder() -> Path:
-    chosen = os.environ.get("DPAUDIT_CHECKPOINTS")
-    return Path(chosen) if chosen else platformdirs.user_state_path("dpaudit") / "checkpoints"
+_DAMAGE = (sqlite3.Error, ValueError, TypeError, KeyError)
 
 
 class Checkpoint:
     """`name` stands for a command. `basis` describes all else that must not change under it."""
 
-    def __init__(self, name: str, basis: dict[str, str], seed: int) -> None:
-        self.name, self.basis, self.seed = name, basis, seed
+    def __init__(
+        self, name: str, basis: dict[str, str], seed: int, *, sensitive: bool = False
+    ) -> None:
+        self.name, self.basis, self.seed, self.sensitive = name, basis, seed, sensitive
         self.budget: int | None = None
         self.resumed = False
-        self._path = folder() / f"{name}-{uuid.uuid4().hex}.sqlite"
+        self.result: str | None = None  # as JSON, once the audit has its answer
+        self.wanted = False  # whether it is to outlast the audit, whose result is not saved
+        self.repeatable: Callable[[], bool] = lambda: False  # whether the seed redraws a chunk
+        self.path = checkpoints.new_path(name, sensitive)
         self._file: sqlite3.Connection | None = None
+        self._dependencies = Dependencies()
         self._unsaved: list[tuple[Chunk, Tally]] = []
+        self._compared: Counter[tuple[str, bool]] = Counter()  # the largest chunk of each sort
+        self._awaited: dict[tuple[int, ...], tuple[str, float]] = {}  # chunks being redrawn
         self._save_at = time.monotonic() + SECONDS_BEFORE_SAVING
-        self._given_up = False
+        self._was_repeatable = self._closed = False
+        checkpoints.delete_expired()
 
     def resume(self) -> bool:
         """Takes over the checkpoint of this command that got farthest, if there is one."""
         usable, problems = [], []
         with contextlib.ExitStack() as locks:
-            for path in self._siblings():
+            for path in checkpoints.paths(self.name):
                 try:
-                    file = _locked(path)
+                    file = checkpoints.locked(path)
                     locks.callback(self._close_unless_ours, file)
                     header = json.loads(file.execute("SELECT header FROM audit").fetchone()[0])
                     (chunks,) = file.execute("SELECT count(*) FROM chunks").fetchone()
-                    changed = [k for k, v in self.basis.items() if header["basis"].get(k) != v]
-                except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
-                    if _is_busy(error):
+                    if change := self._change_since(header):
+                        problems.append(change)
+                    else:
+                        usable.append((header["result"] is not None, chunks, path, header, file))
+                except _DAMAGE as error:
+                    if checkpoints.is_busy(error):
                         raise UsageError("This audit is running now. Wait for it.") from None
-                    problems.append("its checkpoint is damaged")
-                    continue
-                problems += [f"{what} has changed since it began" for what in changed[:1]]
-                if not changed:
-                    usable.append((chunks, path, header, file))
+                    problems.append("its checkpoint is damaged, or from another release")
             if usable:
-                _, self._path, header, self._file = max(usable)
+                *_, self.path, header, self._file = max(usable)
                 self.seed, self.budget, self.resumed = header["seed"], header["budget"], True
+                self.result, self._dependencies = header["result"], Dependencies(header["files"])
+                self._was_repeatable = header["repeatable"]
         if problems and not usable:
-            raise UsageError(f"This audit cannot be resumed: {problems[0]}. {_AFRESH}")
+            self._refuse(problems[0])
         return self.resumed
 
-    def recall(self, chunk: Chunk) -> Tally | None:
+    def _change_since(self, header: dict[str, Any]) -> str | None:
+        for what, now in self.basis.items():
+            if header["basis"].get(what) != now:
+                return f"{what} has changed since it began"
+        return Dependencies(header["files"]).change()
+
+    def _refuse(self, cause: str) -> NoReturn:
+        """Leaves the file as it was, for when the change has been undone."""
+        self._close()
+        raise UsageError(
+            f"This audit cannot be resumed: {cause}. Leave out --resume to start a new audit."
+        ) from None
+
+    def note(self, uses: list[Use]) -> None:
+        """A module's name may now lead to another file, which shows only when it is imported."""
+        self._dependencies.add(uses)
+        if self.resumed and (path := self._dependencies.conflict()):
+            self._refuse(f"{path} has changed since it began")
+
+    def recall(self, chunk: Chunk, redraw: Callable[[], Tally]) -> Tally | None:
+        """None for a chunk that has to be run. Some on each input are redrawn, and compared."""
         if not (self.resumed and self._file):
             return None
         try:
-            query = "SELECT request, tally, outputs FROM chunks WHERE seed = ?"
+            query = "SELECT request, digest, seconds, tally, outputs FROM chunks WHERE seed = ?"
             if (row := self._file.execute(query, (repr(chunk.seed),)).fetchone()) is None:
                 return None
-            tally = _decoded(row[1], row[2])
-        except (sqlite3.Error, ValueError, TypeError, KeyError):
-            raise UsageError(f"The checkpoint {self._path} is damaged. {_AFRESH}") from None
-        if row[0] != _request(chunk):
-            raise UsageError(
-                "This audit cannot be resumed: the search now asks for other runs than it did. "
-                f"Resume it on the machine, and with the libraries, that began it. {_AFRESH}"
+            request, digest, seconds, text, content = row
+            tally = _decoded(text, content) if text else None
+        except _DAMAGE:
+            self._refuse(f"the checkpoint {self.path} is damaged")
+        if request != _request(chunk):
+            self._refuse(
+                "the search now asks for other runs than it did. Resume it on the machine, and "
+                "with the libraries, that began it"
             )
+        sort = chunk.input.key, chunk.keep
+        if tally is None:
+            self._awaited[chunk.seed] = digest, seconds
+        elif chunk.runs >= _GROWTH * self._compared[sort]:
+            self._compared[sort] = chunk.runs
+            if comparing.has_changed(tally, redraw, self._was_repeatable):
+                self._refuse(_OTHER_OUTPUTS)
         return tally
 
     def record(self, chunk: Chunk, tally: Tally) -> None:
-        if not self._given_up:
+        if chunk.seed in self._awaited:
+            # With its old time, since that decides how many runs a slow input gets.
+            digest, tally.seconds = self._awaited.pop(chunk.seed)
+            if comparing.digest(tally) != digest:
+                self._refuse(_OTHER_OUTPUTS)
+        elif not self._closed:
             self._unsaved.append((chunk, tally))
             if time.monotonic() >= self._save_at:
                 self._save()
@@ -107,101 +153,102 @@ class Checkpoint:
         if self._file:
             self._save()
 
+    def finish(self, result: str) -> None:
+        """From now on, resuming gives this result and makes no runs."""
+        self.result, self._closed = result, False
+        self._unsaved.clear()
+        self._awaited.clear()
+        if self._file:
+            self._write()
+
     def keep(self) -> bool:
         """Closes the checkpoint, and says whether the audit can be resumed from it."""
+        if self.result is not None and not self._closed and self._write() and self._file:
+            with contextlib.suppress(sqlite3.Error):
+                self._file.executescript("DELETE FROM chunks; VACUUM;")
         self._save()
-        if self._file is None:
-            return False
-        self._file.close()
-        self._file = None
-        return True
+        kept = self._file is not None
+        self._close()
+        return kept
 
     def discard(self) -> None:
         """The audit has its answer, which also ends earlier attempts at the same command."""
         self.delete()
-        for path in self._siblings():
-            _delete_unless_running(path)
+        for path in checkpoints.paths(self.name):
+            checkpoints.delete_unless_running(path)
+
+    def delete(self) -> None:
+        checkpoints.delete(self.path, self._file)
+        self._file = None
+        self._close()
+
+    def _close(self) -> None:
+        self._unsaved.clear()
+        if self._file:
+            self._file.close()
+        self._file, self._closed = None, True
 
     def _close_unless_ours(self, file: sqlite3.Connection) -> None:
         if file is not self._file:
             file.close()
 
-    def _siblings(self) -> list[Path]:
-        try:
-            return sorted(self._path.parent.glob(f"{self.name}-*.sqlite"))
-        except OSError:
-            return []
-
     def _save(self) -> None:
-        if not self._unsaved:
-            return
+        """New runs join the old ones only once those have been compared."""
+        if self._unsaved and not self._awaited:
+            self._write()
+            self._save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    def _write(self) -> bool:
+        header = {
+            "basis": self.basis,
+            "seed": self.seed,
+            "budget": self.budget,
+            "repeatable": self.repeatable(),
+            "result": self.result,
+            "files": self._dependencies.stored(),
+        }
+        if path := self._dependencies.doubtful():
+            return self._give_up(f"{path} changed while it ran.")
+        had_file = self._file is not None
         try:
             file = self._file or self._create()
-            rows = ((repr(c.seed), _request(c), *_encoded(tally)) for c, tally in self._unsaved)
-            file.executemany("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?, ?)", rows)
+            file.execute("UPDATE audit SET header = ?", (json.dumps(header),))
+            rows = (self._row(chunk, tally) for chunk, tally in self._unsaved)
+            file.executemany("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?, ?, ?, ?)", rows)
             file.commit()
         except (sqlite3.Error, OSError, OverflowError) as error:
-            self._given_up = True
-            self.delete()
-            logging.getLogger(__name__).warning(
-                "The audit goes on, but cannot be resumed: no checkpoint can be kept in %s (%s). "
-                "DPAUDIT_CHECKPOINTS names another folder.",
-                self._path.parent,
-                error,
+            if had_file and self.result is not None:  # its runs still give the result
+                return False
+            return self._give_up(
+                f"no checkpoint can be kept in {self.path.parent} ({error}). DPAUDIT_CHECKPOINTS "
+                "names another folder."
             )
         self._unsaved.clear()
-        self._save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        return True
+
+    def _give_up(self, cause: str) -> bool:
+        self.delete()
+        if self.result is None:
+            logging.getLogger(__name__).warning(
+                "The audit goes on, but cannot be resumed: %s", cause
+            )
+        return False
+
+    def _row(self, chunk: Chunk, tally: Tally) -> tuple[Any, ...]:
+        """Outputs that the seed redraws are left out, if they are sensitive or slow to store."""
+        known_by = repr(chunk.seed), _request(chunk), comparing.digest(tally), tally.seconds
+        if tally.outputs is not None and self.repeatable():
+            bulky = tally.outputs.values.nbytes > max(tally.seconds * _BYTES_A_SECOND, 2**14)
+            if bulky or self.sensitive:
+                return *known_by, None, None
+        return *known_by, *_encoded(replace(tally, error="") if self.sensitive else tally)
 
     def _create(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for path in self._path.parent.glob(f"{'?' * 32}-{'?' * 32}.sqlite"):
-            with contextlib.suppress(OSError):
-                if time.time() - path.stat().st_mtime > KEPT_DAYS * 86400:
-                    _delete_unless_running(path)
-        self._path.touch(mode=0o600, exist_ok=False)  # SQLite's journal takes the same mode
-        self._file = file = _locked(self._path)
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.touch(mode=0o600, exist_ok=False)  # SQLite's journal takes the same mode
+        self._file = file = checkpoints.locked(self.path)
         file.executescript(_SCHEMA)
-        header = {"basis": self.basis, "seed": self.seed, "budget": self.budget}
-        file.execute("INSERT INTO audit VALUES (?)", (json.dumps(header),))
         return file
-
-    def delete(self) -> None:
-        self._unsaved.clear()
-        _unlink(self._path)  # while it is locked, so that nobody resumes it in between
-        if self._file:
-            self._file.close()
-            self._file = None
-
-
-def _locked(path: Path) -> sqlite3.Connection:
-    file = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=0)
-    try:
-        file.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
-        (page,) = file.execute("PRAGMA page_size").fetchone()
-        file.execute(f"PRAGMA max_page_count = {MAX_BYTES // page}")
-    except sqlite3.Error:
-        file.close()
-        raise
-    return file
-
-
-def _is_busy(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
-
-
-def _delete_unless_running(path: Path) -> None:
-    try:
-        with contextlib.closing(_locked(path)):
-            _unlink(path)
-    except sqlite3.Error as error:
-        if not _is_busy(error):
-            _unlink(path)
-
-
-def _unlink(path: Path) -> None:
-    for each in (path, path.with_name(f"{path.name}-journal")):
-        with contextlib.suppress(OSError):
-            each.unlink()
 
 
 def _request(chunk: Chunk) -> str:

@@ -3,9 +3,9 @@
 import contextlib
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
+from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
@@ -17,14 +17,13 @@ from dpaudit.sampling import streams
 from dpaudit.sampling.calling import Chunk
 from dpaudit.sampling.crew import Crew
 from dpaudit.sampling.crew import Subject as Subject
-from dpaudit.sampling.source import LEAST_CHUNKS, Request, Source, Tally
+from dpaudit.sampling.source import LEAST_CHUNKS, Request, Source, Tally, Use
 from dpaudit.sampling.workers import Unportable, Worker, usable_cores
 
 _ROUND, _ORDER, _EXAMINATION, _TIMING, _COMPARISON = range(5)  # separate families of seeds
 _SECONDS_WORTH_WORKERS = 1.5
 _SECONDS_TO_JUDGE = 0.25  # less than this on an input is mostly the noise of the clock
 _SECONDS_TO_COUNT = 5e-9  # for each number of an output, to score it
-_BYTES_A_SECOND = 5e7
 _OVERRUN = 5
 _TOO_SLOW = (
     "Some inputs are far slower than those that were timed, so they got fewer runs than planned. "
@@ -32,10 +31,17 @@ _TOO_SLOW = (
 )
 
 
+class Unresumable(UsageError):
+    """No later attempt could resume this audit either."""
+
+
 class Journal(Protocol):
     """Remembers finished chunks, so that a resumed audit does not draw them again."""
 
-    def recall(self, chunk: Chunk) -> Tally | None: ...
+    repeatable: Callable[[], bool]
+
+    def note(self, uses: list[Use]) -> None: ...
+    def recall(self, chunk: Chunk, redraw: Callable[[], Tally]) -> Tally | None: ...
     def record(self, chunk: Chunk, tally: Tally) -> None: ...
     def end_round(self) -> None: ...
 
@@ -64,7 +70,9 @@ class Sampler(Source):
         self.cut_short = False  # whether a fault kept runs from being made
         self._seed, self._journal, self._jobs = seed, journal, jobs
         self._sensitive = subject.sensitive
-        self._crew = Crew(subject, executor, isolate)
+        self._crew = Crew(subject, executor, isolate, journal.note if journal else None)
+        if journal:
+            journal.repeatable = lambda: self.repeatable
         self._settled = jobs == 1 and executor is None  # on where the runs are made
         self._may_go_on = False  # after recalled runs
         self._rounds = self._width = self._timed_runs = 0
@@ -72,7 +80,6 @@ class Sampler(Source):
         self._spent: defaultdict[Input, np.ndarray] = defaultdict(lambda: np.zeros(2))
         self._vetted: Counter[Input] = Counter()
         self._varied_on: Input | None = None
-        self._specimen: tuple[Chunk, Outputs] | None = None  # a recalled chunk that varied
 
     def __enter__(self) -> Self:
         return self
@@ -105,11 +112,10 @@ class Sampler(Source):
 
     def _remembered(self, data: Input, runs: int, turn: int) -> Tally:
         entry = Chunk(data, runs, (self._seed, _EXAMINATION, runs, turn), keep=True)
-        tally = self._journal.recall(entry) if self._journal else None
+        draw = partial(self._crew.at_home, Chunk(data, runs, entry.seed[:-1], keep=True))
+        tally = self._journal.recall(entry, draw) if self._journal else None
         if tally is None:
-            tally = self._crew.at_home(
-                Chunk(data, runs, (self._seed, _EXAMINATION, runs), keep=True)
-            )
+            tally = draw()
             if self._journal:
                 self._journal.record(entry, tally)
         else:
@@ -184,10 +190,9 @@ class Sampler(Source):
     def _finished(self, chunks: list[Chunk]) -> Iterator[tuple[Chunk, Tally]]:
         waiting: deque[Chunk] = deque()
         for chunk in chunks:
-            if self._journal and (tally := self._journal.recall(chunk)):
+            redraw = partial(self._crew.at_home, chunk)
+            if self._journal and (tally := self._journal.recall(chunk, redraw)):
                 self.recalled += tally.runs
-                if self._specimen is None and tally.varied and tally.outputs is not None:
-                    self._specimen = replace(chunk, ladders=()), tally.outputs
                 yield chunk, tally
             else:
                 waiting.append(chunk)
@@ -195,11 +200,7 @@ class Sampler(Source):
             self._refuse_to_replay(waiting[0].input)
             self._may_go_on = True
         for chunk, tally in self._run(waiting):
-            size = 0 if tally.outputs is None else tally.outputs.values.nbytes
-            quicker_to_redraw = self.repeatable and size > max(
-                tally.seconds * _BYTES_A_SECOND, 2**14
-            )
-            if self._journal and not quicker_to_redraw:
+            if self._journal:
                 self._journal.record(chunk, tally)
             yield chunk, tally
 
@@ -312,21 +313,16 @@ class Sampler(Source):
         return [list(map(_outputs, tallies)) for tallies in self._crew.on_each(workers, checks)]
 
     def _refuse_to_replay(self, data: Input) -> None:
-        """A new process restarts a generator that is seeded at import, and may hold new code."""
-        checks = self._comparison_chunks(data) + ([self._specimen[0]] if self._specimen else [])
+        """A new process restarts a generator that is seeded at import."""
+        checks = self._comparison_chunks(data)
         here = self._twice_at_home(checks)
         if self.repeatable and any(outputs.unlike_first().any() for outputs in here):
-            if self._specimen is None or streams.identical(here[-1], self._specimen[1]):
-                return
-            raise UsageError(
-                "This audit cannot be resumed: the mechanism no longer gives the outputs that it "
-                "gave, so something that it uses has changed. Leave out --resume to start again."
-            )
+            return
         fresh = self._crew.recruit(2)
         replays = _replay(self._on_each(fresh, checks))
         self._crew.dismiss(fresh)
         if replays:
-            raise UsageError(
+            raise Unresumable(
                 "This audit cannot be resumed: the mechanism would repeat the runs that it has "
                 "made, as it does if it owns a seeded generator. Have it draw from `rng`, and "
                 "start again."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,16 @@ class Request:
         return [size + 1] * extra + [size] * (count - extra)
 
 
+class Use(NamedTuple):
+    """A file that a process of the audit imported or opened."""
+
+    name: str  # a module's name, or else the path
+    path: str
+    stamp: tuple[int, int] | None  # its size and time, if it is known which were read
+    host: str
+    written: bool = False
+
+
 @dataclass
 class Tally:
     """What one chunk of runs gave. Its size does not grow with the runs, unless they are kept."""
@@ -58,6 +69,7 @@ class Tally:
     varied: bool = False  # whether any output differed from the first
     width: int = 0  # columns in an output
     seconds: float = 0.0
+    used: list[Use] = field(default_factory=list, repr=False)  # noted only for a checkpoint
     _kept: list[Outputs] = field(default_factory=list, repr=False)
 
     @classmethod

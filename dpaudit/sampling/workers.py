@@ -23,6 +23,7 @@ from loky.backend import resource_tracker as loky_tracker
 from dpaudit.composition import Composed
 from dpaudit.errors import Fault, UsageError
 from dpaudit.sampling.calling import Caller, Chunk
+from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.loading import Function, describe_exception
 from dpaudit.sampling.source import Tally
 
@@ -36,6 +37,7 @@ _ENVIRONMENT = {
 _SAFE_PATH = "PYTHONSAFEPATH"
 _STARTING = threading.Lock()  # the environment belongs to the whole process
 _loaded: dict[str, Caller] = {}
+_watcher = Watcher()
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Parcel:
     compose: int | None
     timeout: float | None
     sensitive: bool = False
+    watched: bool = False  # whether tallies say which files were used
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def unpack(self) -> Caller:
@@ -66,11 +69,19 @@ class Unportable(Fault):
     """The mechanism cannot be carried to another process."""
 
 
+class TimedOut(Fault):
+    """A call of the mechanism took longer than it may."""
+
+
 def run_chunk(parcel: Parcel, chunk: Chunk) -> Tally:
     """Only for a `Worker`, since a time-out ends the process."""
-    if parcel.token not in _loaded:
-        _loaded[parcel.token] = parcel.unpack()
-    return _loaded[parcel.token].run(chunk)
+
+    def run() -> Tally:
+        if parcel.token not in _loaded:
+            _loaded[parcel.token] = parcel.unpack()
+        return _loaded[parcel.token].run(chunk)
+
+    return _watcher.run(run) if parcel.watched else run()
 
 
 class Worker:
@@ -119,7 +130,7 @@ class Worker:
             where = "".join(
                 f"It was in {n} ({Path(f).name}, line {at})." for f, at, n in frames[:1]
             )
-            return Fault("A call of the mechanism took longer than the timeout.", where)
+            return TimedOut("A call of the mechanism took longer than the timeout.", where)
         status = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
         ending = f" with {status[1]}" if status else ""
         ours = ("dpaudit", "loky", "runpy", "multiprocessing", "Extension modules")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dpaudit import UsageError
+from dpaudit.files import checkpoints
 from dpaudit.inputs import Input
-from dpaudit.sampling import journal
 from dpaudit.sampling.calling import Caller, Chunk
 from dpaudit.sampling.journal import Checkpoint
 
@@ -39,12 +39,12 @@ def resumed(table="1"):
 def test_a_tally_comes_back_from_a_private_file(folder):
     saved()
     checkpoint = resumed()
-    tally = checkpoint.recall(CHUNK)
+    tally = checkpoint.recall(CHUNK, lambda: TALLY)
     assert checkpoint.seed == 7
     assert replace(tally, outputs=None) == replace(TALLY, outputs=None)
     assert tally.outputs.digest(50) == TALLY.outputs.digest(50)
     assert tally.outputs.labels == TALLY.outputs.labels
-    assert checkpoint.recall(replace(CHUNK, seed=(1, 1))) is None
+    assert checkpoint.recall(replace(CHUNK, seed=(1, 1)), lambda: TALLY) is None
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
 
@@ -61,7 +61,7 @@ def test_a_short_audit_writes_nothing(folder):
 def test_a_chunk_must_match_its_request(change):
     saved()
     with pytest.raises(UsageError, match="other runs"):
-        resumed().recall(replace(CHUNK, **change))
+        resumed().recall(replace(CHUNK, **change), lambda: TALLY)
 
 
 def test_refusals(folder):
@@ -87,7 +87,7 @@ def test_a_write_that_a_kill_tore_is_undone(folder):
     writer.close()
     for each, content in torn.items():
         each.write_bytes(content)
-    assert resumed().recall(CHUNK).outputs.digest(50) == TALLY.outputs.digest(50)
+    assert resumed().recall(CHUNK, lambda: TALLY).outputs.digest(50) == TALLY.outputs.digest(50)
 
 
 def test_a_new_start_does_not_cost_the_longer_one_and_an_answer_ends_both(folder):
@@ -109,7 +109,7 @@ def test_old_checkpoints_go_and_other_files_stay(folder):
 
 
 def test_a_full_checkpoint_is_given_up_with_a_warning(folder, monkeypatch, caplog):
-    monkeypatch.setattr(journal, "MAX_BYTES", 2**15)
+    monkeypatch.setattr(checkpoints, "MAX_BYTES", 2**15)
     checkpoint = Checkpoint(NAME, {}, 0)
     for index in range(100):
         checkpoint.record(replace(CHUNK, seed=(1, index)), TALLY)

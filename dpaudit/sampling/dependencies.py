@@ -1,0 +1,158 @@
+"""The modules and files that a mechanism uses, and whether they are still what they were.
+
+The process that runs the mechanism notes each file's size and time, which costs next to nothing.
+Only an audit that keeps a checkpoint reads the files, to record their digests.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import platform
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dpaudit.sampling.source import Tally, Use
+
+_MOST_BYTES_READ = 2**28  # a larger file is known by its size and time
+_NOT_CONTENT = ("/proc/", "/sys/", "/dev/")
+_UNKNOWN = "changed while in use"
+
+
+class Watcher:
+    """Reports what this process has imported, and what it opens during a task."""
+
+    def __init__(self) -> None:
+        self._reported: set[str] = set()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[list[Use]]:
+        """The list is filled when the block ends."""
+        _install_hook()
+        began, opened, uses = time.time_ns(), dict[str, bool](), list[Use]()
+        _listening[id(opened)] = opened
+        try:
+            yield uses
+        finally:
+            del _listening[id(opened)]
+        files = [path for path in opened if not path.endswith(".pyc")]
+        uses += self.modules(began) + uses_of((p for p in files if not opened[p]), began)
+        uses += [use._replace(written=True) for use in uses_of(p for p in files if opened[p])]
+
+    def run(self, task: Callable[[], Tally]) -> Tally:
+        with self.watching() as uses:
+            tally = task()
+        tally.used = uses
+        return tally
+
+    def modules(self, began: int | None = None) -> list[Use]:
+        """Those not yet reported. The version of Python stands for the standard library."""
+        uses = []
+        for name in sys.modules.keys() - self._reported:
+            self._reported.add(name)
+            if name.partition(".")[0] in sys.stdlib_module_names:
+                continue
+            with contextlib.suppress(AttributeError, KeyError, TypeError):
+                # Not getattr, which would make a lazy module load.
+                names = object.__getattribute__(sys.modules[name], "__dict__")
+                archive = getattr(names.get("__loader__"), "archive", None)
+                for use in uses_of([archive or names["__file__"]], began):
+                    uses.append(use if name.startswith("__") else use._replace(name=name))
+        return uses
+
+
+_listening: dict[int, dict[str, bool]] = {}  # for each task, whether it wrote to each path
+
+
+@functools.cache
+def _install_hook() -> None:
+    def note(event: str, about: tuple[Any, ...]) -> None:
+        if event == "open":
+            path, writes = about[0], bool(about[2] & (os.O_WRONLY | os.O_RDWR))
+        elif event == "os.rename":
+            path, writes = about[1], True
+        else:
+            return
+        if not isinstance(path, int):
+            for opened in list(_listening.values()):
+                opened[os.fsdecode(path)] = writes or opened.get(os.fsdecode(path), False)
+
+    sys.addaudithook(note)
+
+
+def uses_of(paths: Iterable[str | Path], began: int | None = None) -> list[Use]:
+    """A file that has changed since `began` may have been read before the change, or after."""
+    uses = []
+    for path in map(os.path.abspath, paths):
+        if (stamp := _stamp(path)) and not path.startswith(_NOT_CONTENT):
+            doubtful = began is not None and began <= stamp[1] <= time.time_ns()
+            uses.append(Use(path, path, None if doubtful else stamp, platform.node()))
+    return uses
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def _digest(path: str, stamp: tuple[int, int] | None) -> str:
+    """Of the file as it was at this stamp."""
+    if stamp is None:
+        return _UNKNOWN
+    digest = repr(stamp)
+    if stamp[0] <= _MOST_BYTES_READ:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return digest if _stamp(path) == stamp else _UNKNOWN
+
+
+class Dependencies:
+    """What all the processes of an audit have used: a path and a digest under each name."""
+
+    def __init__(self, known: dict[str, list[str]] | None = None) -> None:
+        self._known = known or {}
+        self._seen: set[Use] = set()
+        self._unread: list[Use] = []
+        self._written: set[str] = set()
+
+    def add(self, uses: Iterable[Use]) -> None:
+        for use in uses:
+            if use not in self._seen and use.host == platform.node():
+                self._seen.add(use)
+                self._unread.append(use)
+
+    def conflict(self) -> str | None:
+        """Reads the new files. Gives one that differs from what was used under its name before."""
+        unread, self._unread, found = self._unread, [], None
+        self._written |= {use.path for use in unread if use.written}
+        for use in unread:
+            if use.path in self._written:  # a log or a cache of the mechanism's own
+                self._known.pop(use.name, None)
+                continue
+            digest = _digest(use.path, use.stamp)
+            entry = self._known.setdefault(use.name, [use.path, digest])
+            if entry[1] != digest:
+                entry[1], found = _UNKNOWN, use.path
+        return found
+
+    def stored(self) -> dict[str, list[str]]:
+        self.conflict()
+        return self._known
+
+    def doubtful(self) -> str | None:
+        """A file of which the runs so far may have used two versions."""
+        return next((path for path, digest in self._known.values() if digest == _UNKNOWN), None)
+
+    def change(self) -> str | None:
+        """Says which file is no longer as it was used, if there is one."""
+        for path, digest in self._known.values():
+            if _digest(path, _stamp(path)) != digest:
+                return f"{path} has changed since it began"
+        return None
