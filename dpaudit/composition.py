@@ -12,6 +12,7 @@ from dpaudit.accounting import as_claim
 from dpaudit.errors import UsageError
 from dpaudit.flatten import snapshot_batch
 from dpaudit.inputs import copier
+from dpaudit.redaction import echo, hiding_data
 from dpaudit.snapshots import snapshot
 
 MAX_TIMES = 10_000
@@ -41,10 +42,13 @@ class Composed:
         return list(zip(*batches, strict=True))
 
 
+@hiding_data
 def compose(mechanism: Callable[..., Any] | str, times: int) -> Callable[..., Any]:
     """The mechanism run `times` times, with the composed claim: (kε, kδ), √k·μ or kρ."""
     if isinstance(times, bool) or not isinstance(times, Integral) or not 1 <= times <= MAX_TIMES:
-        raise UsageError(f"Compose a whole number of runs from 1 to {MAX_TIMES:,}, not {times!r}.")
+        raise UsageError(
+            f"Compose a whole number of runs from 1 to {MAX_TIMES:,}, not {echo(times)}."
+        )
     single = registry.find(mechanism)
 
     def claim(**params: Any) -> Any:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from dpaudit.errors import UsageError
+from dpaudit.redaction import echo, hiding_data
 
 Value = int | float | str | bool
 
@@ -26,11 +27,14 @@ class Domain(Struct, frozen=True, omit_defaults=True):
     values: tuple[Value, ...] | None = None
     finite: bool = False
 
+    @hiding_data
     def __post_init__(self) -> None:
         if self.values is not None:
             self._check_values(self.values)
         elif not all(isinstance(end, Real) and end == end for end in (self.low, self.high)):
-            raise UsageError(f"A domain is two numbers, not {self.low!r} and {self.high!r}.")
+            raise UsageError(
+                f"A domain is two numbers, not {echo(self.low)} and {echo(self.high)}."
+            )
         elif not self.low <= self.high:
             raise UsageError(
                 f"The domain runs from {self.low:g} down to {self.high:g}. Give LO first, then HI."
@@ -47,15 +51,20 @@ class Domain(Struct, frozen=True, omit_defaults=True):
     def _check_values(self, given: Iterable[Any]) -> None:
         listed = given if isinstance(given, Iterable) and not isinstance(given, str) else ()
         values = [v.item() if isinstance(v, np.generic) else v for v in listed]
-        if not values or not all(isinstance(v, Value) for v in values):
+        if (
+            not values
+            or getattr(given, "ndim", 1) > 1
+            or not all(isinstance(v, Value) for v in values)
+        ):
             raise UsageError(
-                f"The values must be a list of numbers or strings, not {given!r}. "
+                f"The values must be a list of numbers or strings, not {echo(given)}. "
                 "For other inputs, give your own pairs as neighbors."
             )
         values = [math.nan if v != v else v + 0.0 if isinstance(v, float) else v for v in values]
         force_setattr(self, "values", tuple(dict.fromkeys(values)))
 
     @classmethod
+    @hiding_data
     def of(cls, field: Any) -> "Domain":
         """From "LO..HI", "A,B,C", a tuple (LO, HI), a range, or a list of values."""
         if isinstance(field, Domain):
@@ -63,7 +72,7 @@ class Domain(Struct, frozen=True, omit_defaults=True):
         if isinstance(field, str) and ".." in field and "," not in field:
             ends = _numbers(re.split(r"\.{2,}", field))
             if ends is None or len(ends) != 2:
-                raise UsageError(f"A range is two numbers, such as 0..1, not {field!r}.")
+                raise UsageError(f"A range is two numbers, such as 0..1, not {echo(field)}.")
             return cls(ends[0], ends[1])
         if isinstance(field, str):
             return cls(values=parse_values(field))
@@ -73,7 +82,9 @@ class Domain(Struct, frozen=True, omit_defaults=True):
             return cls(*field)
         if isinstance(field, list | range):
             return cls(values=tuple(field))
-        raise UsageError(f"A field is LO..HI, (LO, HI), A,B,C or a list of values, not {field!r}.")
+        raise UsageError(
+            f"A field is LO..HI, (LO, HI), A,B,C or a list of values, not {echo(field)}."
+        )
 
     @property
     def bounded(self) -> bool:

@@ -49,7 +49,8 @@ class LargeArray(Recipe, plain.Deferred):
         array = self.build()
         if array.dtype.kind not in "fi":
             return []
-        return [float(np.fmin.reduce(array, None)), float(np.fmax.reduce(array, None)), array.max()]
+        # The extremes stand for all. The last is NaN if any number is.
+        return [np.fmin.reduce(array, None), np.fmax.reduce(array, None), array.max()]
 
     def build(self) -> np.ndarray:
         return self.make()

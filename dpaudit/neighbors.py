@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr, replace
 
 from dpaudit.domains import Domain, Value
 from dpaudit.errors import UsageError
+from dpaudit.redaction import echo, hiding_data
 
 MAX_SIZE = 1_000_000
 
@@ -51,8 +52,8 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.values is not None and self.domain is not None:
             raise UsageError("Give either a domain (LO HI) or a list of values, not both.")
-        if self.domain is not None and np.shape(self.domain) != (2,):
-            raise UsageError(f"The domain must be two numbers, LO and HI, not {self.domain!r}.")
+        if self.domain is not None and _cells(self.domain).shape != (2,):
+            raise UsageError(f"The domain must be two numbers, LO and HI, not {echo(self.domain)}.")
         record = self.record[0]
         if self.domain is not None:
             force_setattr(self, "domain", (record.low, record.high))
@@ -62,7 +63,7 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
     @property
     def record(self) -> tuple[Domain, ...]:
         """The domain of each field of a record; one domain where a record is one value."""
-        low, high = self.domain or (-math.inf, math.inf)
+        low, high = (-math.inf, math.inf) if self.domain is None else self.domain
         return (Domain(low, high, self.integers, self.values, self.finite),)  # type: ignore[arg-type]
 
     def columns(self, values: Any) -> list[np.ndarray]:
@@ -97,7 +98,7 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
             return
         if not isinstance(count, Integral) or not least <= int(count) <= MAX_SIZE:
             raise UsageError(
-                f"{name} must be a whole number from {least} to {MAX_SIZE:,}, not {count!r}."
+                f"{name} must be a whole number from {least} to {MAX_SIZE:,}, not {echo(count)}."
             )
         force_setattr(self, name, int(count))
 
@@ -178,10 +179,13 @@ class Dataset(_Sized, frozen=True, kw_only=True):
 
     fields: Sequence[Any] | None = None
 
+    @hiding_data
     def __post_init__(self) -> None:
         if self.fields is not None:
             if not isinstance(self.fields, list | tuple):
-                raise UsageError(f"fields is a list with a domain for each, not {self.fields!r}.")
+                raise UsageError(
+                    f"fields is a list with a domain for each, not {echo(self.fields)}."
+                )
             if self.domain or self.values or self.integers or not len(self.fields):
                 raise UsageError("With fields, give each field its domain, and no other domain.")
             fields = map(_field, self.fields)
@@ -250,10 +254,11 @@ class Vector(_Sized, frozen=True, kw_only=True):
 
     norm: ClassVar[float]
 
+    @hiding_data
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.distance, Real) or not 0 < self.distance < math.inf:
-            raise UsageError(f"distance must be a positive number, not {self.distance!r}.")
+            raise UsageError(f"distance must be a positive number, not {echo(self.distance)}.")
         if self.record[0].dtype not in (int, float):
             raise UsageError(f"{self.name} neighbours need numbers. For categories, use local.")
         force_setattr(self, "distance", float(self.distance))
@@ -298,6 +303,7 @@ class Linf(Vector, frozen=True, kw_only=True, tag="linf"):
 class Local(_OverDomain, frozen=True, kw_only=True, tag="local"):
     """The data is one value, and any two values of the domain are neighbours."""
 
+    @hiding_data
     def __post_init__(self) -> None:
         super().__post_init__()
         domain = self.record[0]
@@ -320,7 +326,7 @@ class Local(_OverDomain, frozen=True, kw_only=True, tag="local"):
 
 
 class OwnPairs(Relation, frozen=True, kw_only=True, tag="own-pairs"):
-    """The user vouches for the pairs. `digest` identifies them."""
+    """The user vouches for the pairs. `digest` identifies them, unless they are sensitive."""
 
     count: int
     digest: str = ""

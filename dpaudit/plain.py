@@ -135,7 +135,7 @@ def show(value: Any, width: int = 70) -> str:
         return f"a table of {len(value):,} rows"
     value = value.build() if isinstance(value, Deferred) else value
     shown = _ends(value, width)
-    text = repr(shown)
+    text = " ".join(map(str.strip, repr(shown).splitlines()))
     if len(text) <= width:
         return text
     count = f" ({len(value):,} items)" if isinstance(shown, list) else ""

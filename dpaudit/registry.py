@@ -4,11 +4,12 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata, util
 from typing import Any, TypeVar
 
 from dpaudit.errors import UsageError, suggest
+from dpaudit.redaction import echo, hiding_data, holds_table, withholding_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 REQUIRED = inspect.Parameter.empty
@@ -24,7 +25,7 @@ class Registration:
     function: Callable[..., Any]
     name: str
     claim: Any = None
-    neighbors: Any = None
+    neighbors: Any = field(default=None, repr=False)  # pairs may be the user's data
     flaw: str | None = None
     needs: tuple[str, str] | None = None
 
@@ -52,18 +53,23 @@ class Registration:
     def claim_for(self, params: Mapping[str, Any]) -> Any:
         if self.missing:
             raise UsageError(self.missing)
-        return self._follow(self.claim, params)
+        return self._follow(self.claim, params, may_use_data=holds_table(params))
 
     def neighbors_for(self, params: Mapping[str, Any]) -> Any:
-        return self._follow(self.neighbors, params)
+        return self._follow(self.neighbors, params, may_use_data=True)
 
-    def _follow(self, declared: Any, params: Mapping[str, Any]) -> Any:
+    def _follow(self, declared: Any, params: Mapping[str, Any], may_use_data: bool) -> Any:
         """A declaration that is a function gets the parameters that it names."""
         if not callable(declared):
             return declared
         known = {**self.parameters, **params}
         wanted = known if takes_any_keyword(declared) else signature(declared)
         given = {name: known[name] for name in wanted if known.get(name, REQUIRED) is not REQUIRED}
+        if may_use_data:
+            listed = ", ".join(f"{name} = {echo(value)}" for name, value in given.items())
+            action = f"The registration of {self.name}" + f" for {listed}" * bool(given)
+            with withholding_text(action):
+                return declared(**given)
         try:
             return declared(**given)
         except UsageError:
@@ -88,6 +94,7 @@ def takes_any_keyword(function: Callable[..., Any]) -> bool:
     )
 
 
+@hiding_data
 def mechanism(
     function: Any = None,
     /,
@@ -105,10 +112,11 @@ def mechanism(
     that is broken on purpose. `needs` is a module that the claim imports, and how to install it.
     """
 
+    @hiding_data
     def register(function: Function) -> Function:
         if not (callable(function) and hasattr(function, "__dict__")) or inspect.ismethod(function):
             raise UsageError(
-                f"{function!r} cannot be registered. Write @dpaudit.mechanism(claim=…, "
+                f"dpaudit cannot register {echo(function)}. Write @dpaudit.mechanism(claim=…, "
                 "neighbors=…) above a function."
             )
         known_as = name or name_of(function).replace("_", "-")

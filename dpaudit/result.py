@@ -17,6 +17,7 @@ from dpaudit.damage import damage
 from dpaudit.errors import UsageError
 from dpaudit.events import Event
 from dpaudit.neighbors import AnyRelation
+from dpaudit.redaction import hiding_data
 
 FORMAT = 1
 Kind: TypeAlias = Literal["values", "edge-inputs", "float-bits"]
@@ -149,6 +150,17 @@ class Result:
     pair_count: int = 0
     versions: dict[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        """A sensitive result holds no input or event, whatever made it."""
+        if not self.sensitive:
+            return
+        blank: dict[str, Any] = dict.fromkeys(("pair", "event", "event_words", "histogram"))
+        vars(self).update(
+            findings=tuple(dataclasses.replace(each, **blank) for each in self.findings),
+            pairs_tried=tuple(dataclasses.replace(each, inputs=None) for each in self.pairs_tried),
+            settings={name: value for name, value in self.settings.items() if name != "pair"},
+        )
+
     @property
     def bound(self) -> float:
         """The certified bound in the claim's own measure, to compare with `claim.limit`."""
@@ -181,6 +193,7 @@ class Result:
         return msgspec.json.format(json.dumps(self.to_dict(), allow_nan=False), indent=1) + "\n"
 
     @classmethod
+    @hiding_data
     def from_json(cls, text: str | bytes, source: str = "The result") -> "Result":
         result = parse_stored(text, cls, FORMAT, source, _REMEDY)
         if problem := damage(result):
@@ -188,6 +201,7 @@ class Result:
         return result
 
     @classmethod
+    @hiding_data
     def load(cls, path: str | os.PathLike[str]) -> "Result":
         """The result that an audit stored in this file."""
         results = load_results(Path(path))
@@ -224,6 +238,7 @@ class Result:
         return words.summary(self)
 
 
+@hiding_data
 def load_results(path: Path) -> list[Result]:
     """From a file with one result, or with the list that `--json` writes for several audits."""
     try:

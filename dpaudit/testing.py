@@ -5,6 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from dpaudit.errors import INTERRUPTED, UsageError
+from dpaudit.redaction import echo, hiding_data, vouched
+
 if TYPE_CHECKING:
     from dpaudit.result import Result
 
@@ -24,6 +27,7 @@ class Harness:
 harnesses = [Harness()]  # the last one is in force
 
 
+@hiding_data
 def assert_private(
     mechanism: Callable[..., Any] | str,
     /,
@@ -38,7 +42,6 @@ def assert_private(
     """
     __tracebackhide__ = True
     from dpaudit.engine.preparing import audit
-    from dpaudit.errors import INTERRUPTED
     from dpaudit.report import words
 
     harness = harnesses[-1]
@@ -52,16 +55,14 @@ def assert_private(
     if result.verdict == "no_violation_found":
         return result
     rows += [("reproduce", shlex.join(result.command))] if result.command else []
-    raise AssertionError(f"{words.summary(result)}\n{words.labelled(rows)}".rstrip())
+    raise vouched(AssertionError(f"{words.summary(result)}\n{words.labelled(rows)}".rstrip()))
 
 
 def _confidence(rate: float | None, confidence: float | None) -> float:
-    from dpaudit.errors import UsageError
-
     if rate is None:
         return 1 - FALSE_ALARM_RATE if confidence is None else confidence
     if confidence is not None:
         raise UsageError("Give false_alarm_rate or confidence, not both.")
     if not (isinstance(rate, float) and 1e-12 <= rate < 1):
-        raise UsageError(f"false_alarm_rate must be at least 1e-12 and below 1, not {rate!r}.")
+        raise UsageError(f"false_alarm_rate must be at least 1e-12 and below 1, not {echo(rate)}.")
     return 1 - rate

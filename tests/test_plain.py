@@ -42,6 +42,17 @@ def test_sets_mixed_rows_and_tables_survive():
     pd.testing.assert_frame_equal(round_trip(table), table)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [np.arange(10**5), np.ones((300, 2)), ["a b"] * 999, pd.Series([1, 2]), (np.eye(2), 1), {1: 2}],
+)
+def test_any_input_is_shown_in_one_short_line_with_both_its_ends(value):
+    whole = repr(value.tolist() if isinstance(value, np.ndarray) else value)
+    shown = plain.show(value)
+    assert len(shown) < 100 and "\n" not in shown
+    assert shown.startswith(whole[:4]) and whole[-4:] in shown
+
+
 def test_other_objects_come_back_as_text():
     assert round_trip(1j) == plain.Opaque("1j")
 

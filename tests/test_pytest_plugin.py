@@ -18,7 +18,8 @@ import sys
 
 def test_nothing_heavy():
     ours = {name for name in sys.modules if name.startswith(("dpaudit", "numpy"))}
-    assert ours == {"dpaudit", "dpaudit.pytest_plugin", "dpaudit.testing"}
+    light = ("pytest_plugin", "testing", "errors", "redaction")
+    assert ours == {"dpaudit", *(f"dpaudit.{name}" for name in light)}
 """
 
 

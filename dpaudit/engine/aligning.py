@@ -12,7 +12,7 @@ import numpy as np
 from dpaudit import plain
 from dpaudit.errors import UsageError
 from dpaudit.inputs import Input, Pair
-from dpaudit.neighbors import Relation
+from dpaudit.neighbors import OwnPairs, Relation
 
 _NUMBERS = (bool, int, float)  # each holds the values of those before it
 
@@ -58,9 +58,10 @@ def restored(
     stored: Sequence[Any], relation: Relation, given: Sequence[Pair] | None
 ) -> tuple[Input, Input]:
     """A stored pair as the inputs that it was. JSON keeps neither a string's width nor an index."""
-    first, second = aligned(*map(relation.as_input, stored))
+    own = isinstance(relation, OwnPairs)
+    first, second = aligned(*stored) if own else map(relation.as_input, stored)
     wanted = plain.encode([first, second])
-    for pair in given or ():
+    for pair in given if own and given else ():
         for inputs in (pair.inputs, pair.swapped().inputs):
             if plain.encode([data.stored for data in inputs]) == wanted:
                 return inputs
@@ -68,20 +69,20 @@ def restored(
 
 
 def _arrays(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if first.shape == (0,) or second.shape == (0,):  # an empty list says nothing of its rows
-        model = second if second.size else first
-        if model.ndim and model.size and (first.size == 0 or second.size == 0):
-            empty = model[:0].copy()
-            return (empty, second) if model is second else (first, empty)
+    # `np.array([])` is of floats only for want of a record.
+    if first.shape == (0,) and second.ndim and first.dtype == float:
+        return second[:0].copy(), second
+    if second.shape == (0,) and first.ndim and second.dtype == float:
+        return first, first[:0].copy()
     if first.dtype == second.dtype:
         return first, second
     kinds = {first.dtype.kind, second.dtype.kind}
     if len(kinds) > 1 and not kinds <= set("biufc") and "O" not in kinds:
-        raise _mismatch("The two arrays", first, second)
+        raise _mismatch(first, second)
     try:
         dtype = np.result_type(first, second)
     except TypeError:  # records with other fields
-        raise _mismatch("The two arrays", first, second) from None
+        raise _mismatch(first, second) from None
     return _converted(first, dtype), _converted(second, dtype)
 
 
@@ -96,9 +97,9 @@ def _converted(cells: Any, dtype: Any) -> Any:
     return converted
 
 
-def _mismatch(what: str, first: Any, second: Any) -> UsageError:
+def _mismatch(first: Any, second: Any) -> UsageError:
     return UsageError(
-        f"{what} of a pair have the types {first.dtype.name} and {second.dtype.name}, so they "
+        f"The arrays of a pair have the types {first.dtype.name} and {second.dtype.name}, so they "
         "differ in more than a record. Give both sides one type, with astype."
     )
 
@@ -122,7 +123,8 @@ def _tables(first: Any, second: Any) -> tuple[Any, Any]:
     if set(first.columns) == set(second.columns):
         second = second.reindex(columns=first.columns)
     for name in first.columns.intersection(second.columns):
-        first[name], second[name] = _columns(first[name], second[name])
+        if first[name].dtype != second[name].dtype or first[name].dtype == "category":
+            first[name], second[name] = _columns(first[name], second[name])
     return first, second
 
 

@@ -1,16 +1,21 @@
 """From a mechanism and its settings to an audit that is ready to run."""
 
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dpaudit import registry
+from msgspec import structs
+
+from dpaudit import plain, registry
 from dpaudit.composition import Composed, compose
 from dpaudit.engine.auditing import Audit
 from dpaudit.engine.commands import flags_can_say
 from dpaudit.engine.settings import Settings, two_inputs
 from dpaudit.errors import UsageError
 from dpaudit.inputs import Pair
-from dpaudit.neighbors import Relation
+from dpaudit.neighbors import OwnPairs, Relation
+from dpaudit.redaction import hiding_data, holds_table
 from dpaudit.result import Result
 from dpaudit.sampling import loading, secrecy
 from dpaudit.sampling.program import Program
@@ -19,7 +24,10 @@ from dpaudit.sampling.sampler import Subject
 if TYPE_CHECKING:  # pandas and the statistics load only where they are used
     from dpaudit.tables import Table
 
+_WITHHELD = plain.Opaque("(withheld)")
 
+
+@hiding_data
 def audit(mechanism: Callable[..., Any] | str | None = None, /, **keywords: Any) -> Result:
     """Test a claim about a function, or about a target as `dpaudit audit` takes it.
 
@@ -29,21 +37,34 @@ def audit(mechanism: Callable[..., Any] | str | None = None, /, **keywords: Any)
     """
     prepared = prepare(mechanism, Settings.of(keywords))
     try:
-        return prepared.run()
+        return _without_tables(prepared.run())
     finally:
         if isinstance(prepared.subject.function, Program):
             prepared.subject.function.close()
+
+
+def _without_tables(result: Result) -> Result:
+    """Only Python can give a table as a parameter, or compute a column's domain from its cells."""
+    if not result.sensitive:
+        return result
+    params = {name: _WITHHELD if holds_table(v) else v for name, v in result.params.items()}
+    settings = dict(result.settings)
+    if "fields" in settings and "data" not in settings:  # to repeat a file's audit takes them
+        settings["fields"] = dict.fromkeys(settings["fields"], _WITHHELD)
+    return replace(result, params=params, settings=settings)
 
 
 def prepare(mechanism: Callable[..., Any] | str | None, settings: Settings) -> Audit:
     """Raises UsageError for anything that can be found wrong without running the mechanism."""
     if (mechanism is None) == (settings.command is None):
         raise UsageError("Give one thing to audit: a mechanism, or a program with --command.")
+    if settings.encoding is not None and not isinstance(settings.data, str | os.PathLike):
+        raise UsageError("--encoding describes a text file. Give its path with --data FILE.")
     timeout = settings.timeout
     if mechanism is None:  # a program times its own answers
         mechanism, timeout = Program(settings.command or "", timeout), None
     named = mechanism if isinstance(mechanism, str) else None
-    sensitive = settings.data is not None and not settings.public_data
+    sensitive = settings.sensitive
     load = secrecy.load_quietly if sensitive else loading.load
     function = load(named) if named is not None else mechanism
     entry = registry.find(named if named is not None and ":" not in named else function)
@@ -51,6 +72,10 @@ def prepare(mechanism: Callable[..., Any] | str | None, settings: Settings) -> A
         compose(entry.function, settings.compose)  # checks the number
     params = settings.parameters(entry)
     relation, pairs, table = _neighbors(settings, entry, params)
+    if isinstance(relation, OwnPairs) and not settings.public_data:
+        sensitive = sensitive or holds_table(pairs)
+        if sensitive:  # who knows all rows but one could find that one by trying hashes
+            relation = structs.replace(relation, digest="")
     claim = settings.claim_for(entry, params, relation)
     withheld = sensitive and settings.pair is not None
     has_command = not withheld and flags_can_say(settings, entry, params, claim, relation)

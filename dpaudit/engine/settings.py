@@ -3,7 +3,7 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields
 from itertools import islice
@@ -20,6 +20,7 @@ from dpaudit.engine.aligning import aligned, as_arrays
 from dpaudit.errors import UsageError, suggest
 from dpaudit.inputs import Input, Pair
 from dpaudit.neighbors import BY_NAME, OwnPairs, Relation, TableRows
+from dpaudit.redaction import WITHHELD, echo, holds_table, type_of, withholding_text
 from dpaudit.registry import REQUIRED, Registration
 from dpaudit.result import KINDS, Kind
 
@@ -28,9 +29,13 @@ LEAST_RUNS = 50
 MOST_RUNS = 10**13
 MOST_OWN_PAIRS = 10_000
 RELATION_KEYS = ("domain", "integers", "values", "finite", "fields", "size", "min_size", "distance")
+_COLLECTIONS = (
+    *("params", "command", "neighbors", "pair", "data"),
+    *("domain", "values", "fields", "known_leaks"),
+)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)  # many of them may hold the user's data
 class Settings:
     """The keywords of `dpaudit.audit`, which are the flags of `dpaudit audit`."""
 
@@ -54,7 +59,7 @@ class Settings:
     min_size: int | None = None
     distance: float | None = None
     pair: Sequence[Any] | None = None
-    data: Any = field(default=None, repr=False)  # a file's path, or a DataFrame
+    data: Any = None  # a file's path, or a DataFrame
     unit: str | None = None
     encoding: str | None = None  # of a text file given as `data`
     public_data: bool = False
@@ -81,21 +86,25 @@ class Settings:
         return cls(**{name: value for name, value in keywords.items() if value is not None})
 
     def __post_init__(self) -> None:
+        self._refuse_misplaced_data()
         if not (isinstance(self.confidence, Real) and 0 < 1 - float(self.confidence) < 1):
             raise UsageError(
-                f"The confidence must be between 0 and 1, such as 0.99, not {self.confidence!r}."
+                "The confidence must be between 0 and 1, such as 0.99, not "
+                f"{echo(self.confidence)}."
             )
         if self.runs is not None and self.time is not None:
             raise UsageError("Give the budget as either runs or time, not both.")
         if not isinstance(self.params, Mapping):
-            raise UsageError(f"params must map names to values, not be {self.params!r}.")
-        if isinstance(self.known_leaks, str) or not set(self.known_leaks) < set(KINDS):
-            raise UsageError(
-                f"known leaks are a list of one or two of {', '.join(KINDS)}, not "
-                f"{self.known_leaks!r}."
-            )
-        if self.data is None and (self.unit is not None or self.public_data):
-            raise UsageError("--unit and --public-data describe a table. Give it with --data FILE.")
+            raise UsageError(f"params must map names to values, not be {echo(self.params)}.")
+        known = isinstance(self.known_leaks, Iterable) and not isinstance(self.known_leaks, str)
+        if not (known and set(map(str, self.known_leaks)) < set(KINDS)):
+            raise UsageError(f"known leaks are a list of one or two of {', '.join(KINDS)}.")
+        if self.data is None and self.unit is not None:
+            raise UsageError("--unit describes a table. Give it with --data FILE.")
+        if self.public_data not in (True, False):  # "no" must not publish anything
+            raise UsageError(f"public_data is True or False, not {echo(self.public_data)}.")
+        if self.encoding is not None:
+            _require_text_encoding(self.encoding)
         if self.scheduler is not None and self.executor is not None:
             raise UsageError("Give either a scheduler or an executor, not both.")
         if self.executor is not None and not hasattr(self.executor, "submit"):
@@ -106,7 +115,27 @@ class Settings:
         for name in ("time", "timeout"):
             seconds = getattr(self, name)
             if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < 1e9):
-                raise UsageError(f"{name} must be a positive number of seconds, not {seconds!r}.")
+                raise UsageError(
+                    f"{name} must be a positive number of seconds, not {echo(seconds)}."
+                )
+
+    def _refuse_misplaced_data(self) -> None:
+        """Before any other message can quote it."""
+        for name, value in vars(self).items():
+            several = isinstance(value, Sized) and not isinstance(value, str)
+            if name not in _COLLECTIONS and name != "executor" and several:
+                what = "the name of a column" if name == "unit" else "one value"
+                raise UsageError(f"{name} takes {what}, not {type_of(value)}.")
+            if name in ("command", "fields") and holds_table(value):
+                raise UsageError(f"{name} takes no table or column. A table goes in data=.")
+        if isinstance(self.data, str) and "\n" in self.data:
+            raise UsageError("data is a file's path or a pandas DataFrame, not the file's text.")
+
+    @property
+    def sensitive(self) -> bool:
+        """Whether guarantee 8 applies, as far as is known before any function has made pairs."""
+        tables = self.params, self.neighbors, self.pair
+        return not self.public_data and (self.data is not None or holds_table(tables))
 
     def seed_or_fresh(self) -> int:
         return secrets.randbits(48) if self.seed is None else int(self.seed)
@@ -210,11 +239,24 @@ class Settings:
             return _own_pairs([as_arrays(first, second)])
         first, second = map(relation.as_input, (first, second))
         if objection := relation.objection(first, second):
+            advice = "Change the pair, or name the right relation with --neighbors."
+            if self.sensitive:
+                raise UsageError(f"The inputs are not neighbours ({relation}). {advice} {WITHHELD}")
             raise UsageError(
                 f"{plain.show(first)} and {plain.show(second)} are not neighbours ({relation}): "
-                f"{objection}. Change the pair, or name the right relation with --neighbors."
+                f"{objection}. {advice}"
             )
         return relation, [Pair(Input(first), Input(second), "the given pair")]
+
+
+def _require_text_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(
+            f"{echo(name)} is not an encoding of text. Give one that Python knows, such as utf-8, "
+            "cp1252 or utf-16."
+        ) from None
 
 
 def _require_data_first(entry: Registration) -> None:
@@ -235,7 +277,9 @@ def require_whole(name: str, value: Any, least: int, most: int) -> None:
     if value is not None and not (whole and least <= value <= most):
         value = int(value) if whole and abs(value) < 1e15 else value
         ceiling = f"{most:,}" if most < 10**6 else f"10^{int(math.log10(most))}"
-        raise UsageError(f"{name} must be a whole number from {least} to {ceiling}, not {value!r}.")
+        raise UsageError(
+            f"{name} must be a whole number from {least} to {ceiling}, not {echo(value)}."
+        )
 
 
 def _relation(declared: str | Relation, registered: Any, flags: dict[str, Any]) -> Relation:
@@ -267,15 +311,17 @@ def _relation(declared: str | Relation, registered: Any, flags: dict[str, Any]) 
 
 def two_inputs(pair: Any) -> tuple[Any, Any]:
     if not isinstance(pair, list | tuple) or len(pair) != 2:
+        found = f"of {len(pair):,}" if isinstance(pair, list | tuple) else type_of(pair)
         raise UsageError(
-            f"A pair is a tuple of two inputs, not {plain.show(pair)}. Give neighbors a list of "
+            f"A pair is a tuple of two inputs, not {found}. Give neighbors a list of "
             "such pairs, or a relation such as dpaudit.AddRemove()."
         )
     return pair[0], pair[1]
 
 
 def _own_pairs(given: Any) -> tuple[Relation, list[Pair]]:
-    listed = list(islice(given, MOST_OWN_PAIRS + 1)) if isinstance(given, Iterable) else [given]
+    with withholding_text("Making the pairs"):  # a generator runs only now
+        listed = list(islice(given, MOST_OWN_PAIRS + 1)) if isinstance(given, Iterable) else [given]
     if not 1 <= len(listed) <= MOST_OWN_PAIRS:
         raise UsageError(f"Give from 1 to {MOST_OWN_PAIRS:,} pairs of your own.")
     pairs = []

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from dpaudit.errors import UsageError
+from dpaudit.redaction import hiding_data, type_of
 from dpaudit.result import Result
 
 _COLUMNS = {
@@ -25,12 +27,15 @@ _COLUMNS = {
 }
 
 
+@hiding_data
 def to_dataframe(results: Iterable[Result]) -> pd.DataFrame:
     """A row for each result. `claimed`, `certified` and `detectable` are in its `measure`."""
     return pd.DataFrame(map(_row, results), columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
 def _row(result: Result) -> list[Any]:
+    if not isinstance(result, Result):
+        raise UsageError(f"to_dataframe takes a list of results, and found {type_of(result)}.")
     derived = {
         "claim": str(result.claim),
         "measure": result.claim.measure,

@@ -5,6 +5,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from dpaudit import plain
 from dpaudit.claims import Claim
+from dpaudit.neighbors import Recorded
+from dpaudit.redaction import HOW_TO_SEE
 from dpaudit.report.causes import likely_cause
 from dpaudit.result import Finding, Result
 
@@ -97,13 +99,21 @@ def counts(finding: Finding) -> str:
 def witness(finding: Finding) -> list[tuple[str, str]]:
     """Labelled lines."""
     if finding.pair is None:
-        rows = [("pair", f"{finding.change} (the data and the event are withheld)")]
+        rows = [("pair", finding.change)]
     else:
         first, second = map(plain.show, finding.pair)
         rows = [("pair", f"D = {first}, D′ = {second}"), ("event", finding.event_words or "")]
         if len(rows[0][1]) > 80:
             rows[:1] = [("pair", finding.change), ("D", first), ("D′", second)]
     return [*rows, ("counts", counts(finding))]
+
+
+def withheld(result: Result) -> str | None:
+    """What a sensitive result leaves out of its findings, and how to see it."""
+    if not (result.sensitive and result.findings):
+        return None
+    inputs = "" if isinstance(result.neighbors, Recorded) else "inputs, "
+    return f"The data is sensitive, so {inputs}outputs and events are withheld. {HOW_TO_SEE}"
 
 
 def could_have_caught(result: Result) -> str | None:
@@ -147,6 +157,8 @@ def summary(result: Result) -> str:
         rows.append(
             ("power", f"in a simple mechanism, this budget would probably catch {smallest}")
         )
+    if left_out := withheld(result):
+        rows.append(("withheld", left_out))
     rows += [("note", note) for note in result.notes]
     return f"{VERDICTS[result.verdict]}: {printable(result.name)}\n{labelled(rows)}"
 

@@ -11,12 +11,8 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from dpaudit.errors import Fault, UsageError
+from dpaudit.redaction import WITHHELD as WITHHELD
 from dpaudit.sampling import loading
-
-WITHHELD = (
-    "Details are withheld, since they may quote the table. To see them, audit a made-up table "
-    "with --public-data."
-)
 
 
 @contextlib.contextmanager
