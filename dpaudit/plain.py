@@ -111,7 +111,7 @@ def decode(value: Any) -> Any:
 
 def _decode_array(items: Any, dtype: str, shape: list[Any]) -> np.ndarray:
     """A short text must not be able to ask for much memory."""
-    if not dtype.isalnum() or np.dtype(dtype).itemsize > 16:
+    if not dtype.isalnum() or not 0 <= np.dtype(dtype).itemsize <= 16:  # NumPy 1 overflows
         raise ValueError(f"unknown array type {dtype!r}")
     cells = np.array(items, object)
     longest = max(map(len, map(str, cells.flat)), default=0) if np.dtype(dtype).kind in "US" else 1

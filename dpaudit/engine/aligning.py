@@ -33,6 +33,8 @@ def aligned(first: Any, second: Any) -> tuple[Any, Any]:
     if kind is dict and first.keys() == second.keys():
         both = {key: aligned(first[key], second[key]) for key in first}
         return {key: both[key][0] for key in first}, {key: both[key][1] for key in second}
+    if kind is list and _alike_scalars(first, second):
+        return first, second
     named = isinstance(first, tuple) and hasattr(kind, "_make")
     if (kind in (list, tuple) or named) and len(first) == len(second) > 0:
         ours, theirs = map(
@@ -40,6 +42,12 @@ def aligned(first: Any, second: Any) -> tuple[Any, Any]:
         )
         return ours, theirs
     return first, second
+
+
+def _alike_scalars(first: list[Any], second: list[Any]) -> bool:
+    """Long lists are mostly so, and then need no look at each place."""
+    kinds = {*map(type, first), *map(type, second)}
+    return len(kinds) == 1 and kinds <= {*_NUMBERS, str}
 
 
 def as_arrays(first: Any, second: Any) -> tuple[Any, Any]:
