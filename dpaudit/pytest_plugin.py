@@ -1,16 +1,17 @@
 """Options and a closing summary for `assert_private`.
 
 Every suite in the environment loads this, so it imports nothing heavy and has no hook that runs
-for each test.
+for each test until a call of dpaudit has raised.
 """
 
 import os
+from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from dpaudit import testing
+from dpaudit import redaction, testing
 
 if TYPE_CHECKING:
     from dpaudit.result import Result
@@ -34,6 +35,27 @@ def pytest_configure(config: pytest.Config) -> None:
     defaults = {"jobs": 1} if hasattr(config, "workerinput") else {}  # xdist has the cores
     testing.harnesses.append(testing.Harness(overrides, defaults, ledger.observe))
     config.add_cleanup(testing.harnesses.pop)  # type: ignore[arg-type]
+
+    def hide_arguments() -> None:
+        if not config.pluginmanager.has_plugin("dpaudit-tracebacks"):
+            config.pluginmanager.register(_Tracebacks(), "dpaudit-tracebacks")
+
+    redaction.listeners.append(hide_arguments)
+    config.add_cleanup(lambda: redaction.listeners.remove(hide_arguments))
+
+
+class _Tracebacks:
+    """The test's own frames hold what it gave to dpaudit, such as a table from a fixture."""
+
+    @pytest.hookimpl(hookwrapper=True)  # the older form, which every pytest takes
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if report.failed and call.excinfo and redaction.is_vouched(call.excinfo.value):
+            long = item.config.getoption("tbstyle", "auto") in ("auto", "long")
+            call.excinfo.traceback = call.excinfo.traceback.cut(path=item.path)
+            report.longrepr = call.excinfo.getrepr(
+                style="long" if long else "short", funcargs=False, showlocals=False
+            )
 
 
 class _Ledger:

@@ -33,6 +33,8 @@ _ABOUT_FILES = OSError | ImportError  # their texts name a path or a module
 _VOUCHED = "_dpaudit_quotes_no_data"
 _LONGEST_ECHO = 80
 
+listeners: list[Callable[[], None]] = []  # told whenever an exception leaves `hiding_data`
+
 
 def holds_table(value: Any) -> bool:
     """Whether a DataFrame, a Series, their like or a structured array is anywhere in the value."""
@@ -78,6 +80,10 @@ def vouched(error: _Error) -> _Error:
     return error
 
 
+def is_vouched(error: BaseException) -> bool:
+    return hasattr(error, _VOUCHED)
+
+
 def hiding_data(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
     """For public functions: exceptions leave without frames, causes or text that may hold data.
 
@@ -95,6 +101,8 @@ def hiding_data(function: Callable[_Arguments, _Returned]) -> Callable[_Argument
                 raise
             del arguments, keywords  # this frame stays in the traceback
             bare = _bare(error)
+        for listener in listeners:
+            listener()
         raise bare  # out here, so that it has no context
 
     return guarded
@@ -106,7 +114,7 @@ def _bare(error: BaseException) -> BaseException:
         isinstance(error, UsageError | Fault | _ABOUT_FILES)
         or not isinstance(error, Exception | BaseExceptionGroup)  # Ctrl-C, or a test's time-out
         or not frames  # the arguments did not fit the signature
-        or hasattr(error, _VOUCHED)
+        or is_vouched(error)
     ):
         error = _without_text(error)
         error.add_note("It was raised here:\n" + "".join(traceback.format_list(frames)).rstrip())

@@ -136,16 +136,20 @@ def test_any_exception_keeps_its_kind_and_loses_its_data(error, kind):
 
 
 SUITE = """
-import dpaudit, pandas as pd
+import dpaudit, pandas as pd, pytest
 
+@pytest.fixture
 def table():
     return pd.read_csv("people.csv")
 
-def test_unit():
-    dpaudit.assert_private(len, data=table(), unit="nmae", epsilon=1)
+def test_unit(table):
+    dpaudit.audit(len, data=table, unit="nmae", epsilon=1)
 
-def test_violation():
-    dpaudit.assert_private(lambda t: t.pay.sum(), neighbors=[(table(), table()[:2])], epsilon=1)
+def test_violation(table):
+    dpaudit.assert_private(lambda t: t.pay.sum(), neighbors=[(table, table[:2])], epsilon=1)
+
+def test_unrelated(count=12345):
+    assert not count
 """
 
 
@@ -155,7 +159,8 @@ def test_pytest_shows_no_cell_however_much_it_is_asked_to_show(tmp_path):
     flags = "--showlocals --full-trace -vv --junitxml=out/junit.xml --dpaudit-reports=out"
     command = [sys.executable, "-m", "pytest", "--dpaudit-runs=600", *flags.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
-    assert "2 failed" in done.stdout and "Did you mean 'name'" in done.stdout
+    assert "count = 12345" in done.stdout
+    assert "3 failed" in done.stdout and "Did you mean 'name'" in done.stdout
     files = [path.read_text("utf-8") for path in tmp_path.glob("out/*")]
     assert len(files) == 3 and not MARKS.search("".join([done.stdout, done.stderr, *files]))
 
