@@ -9,6 +9,7 @@ import numpy as np
 
 from dpaudit.claims import AnyClaim, PrivacyProfile
 from dpaudit.errors import UsageError
+from dpaudit.extras import require_recent
 from dpaudit.neighbors import AddRemove, Local, Relation, Replace, TableRows
 
 _POINTS = 48
@@ -26,12 +27,17 @@ def as_claim(claim: Any, neighbors: Relation | None = None) -> AnyClaim:
     if isinstance(claim, AnyClaim):
         return claim
     if library := sys.modules.get("dp_accounting"):
+        distribution = library.pld.privacy_loss_distribution.PrivacyLossDistribution
+        if isinstance(claim, library.DpEvent | library.PrivacyAccountant | distribution):
+            require_recent("dp-accounting")
         if isinstance(claim, library.DpEvent):
             claim = _accountant_for(claim, neighbors)
         if isinstance(claim, library.PrivacyAccountant):
             _require_same_relation(claim, neighbors)
+            if isinstance(claim, library.rdp.RdpAccountant):
+                claim = _with_one_sensitivity(claim)
             return _profile(claim.get_delta, claim.get_epsilon)
-        if isinstance(claim, library.pld.privacy_loss_distribution.PrivacyLossDistribution):
+        if isinstance(claim, distribution):
             # The library has no public way to ask which way a distribution was rounded.
             if not (
                 claim._pmf_add._pessimistic_estimate and claim._pmf_remove._pessimistic_estimate
@@ -79,6 +85,42 @@ def _accountant_for(event: Any, neighbors: Relation | None) -> Any:
         f"dp_accounting cannot account for {event} under {relations[0].name}. Pass an accountant "
         "or a privacy-loss distribution that you have made for these neighbours."
     )
+
+
+def _with_one_sensitivity(accountant: Any) -> Any:
+    """A Rényi accountant in which every noise multiplier is relative to one record's norm, C.
+
+    GaussianDpEvent is defined so, and a replacement moves its sum by 2C. But under sampling without
+    replacement, dp_accounting 0.7 puts the multiplier as it is into Theorem 27 of Wang, Balle and
+    Kasiviswanathan (2019), and so takes the move to be C.
+    """
+    import attrs
+    import dp_accounting as library
+
+    relation, sample = accountant.neighboring_relation, library.SampledWithoutReplacementDpEvent
+    if relation != library.NeighboringRelation.REPLACE_ONE:
+        return accountant
+
+    def fresh(event: Any, orders: Any) -> Any:
+        return library.rdp.RdpAccountant(orders, relation).compose(event)
+
+    # A sample of every record is no sampling. Measuring the gap suits a release that closes it too.
+    unit = library.GaussianDpEvent(1.0)
+    shortfall = math.sqrt(fresh(unit, [2]).rdp[0] / fresh(sample(1, 1, unit), [2]).rdp[0])
+
+    def rescaled(part: Any, sampled: bool) -> Any:
+        if isinstance(part, list | tuple):
+            return [rescaled(each, sampled) for each in part]
+        if not isinstance(part, library.DpEvent):
+            return part
+        if sampled and isinstance(part, library.GaussianDpEvent):
+            return library.GaussianDpEvent(part.noise_multiplier / shortfall)
+        sampled = sampled or isinstance(part, sample)
+        fields = attrs.asdict(part, recurse=False)
+        return attrs.evolve(part, **{key: rescaled(x, sampled) for key, x in fields.items()})
+
+    event = rescaled(accountant.ledger, False)
+    return accountant if event == accountant.ledger else fresh(event, accountant.orders)
 
 
 def _require_same_relation(accountant: Any, neighbors: Relation | None) -> None:

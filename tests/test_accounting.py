@@ -77,6 +77,93 @@ def test_an_event_is_accounted_for_under_the_neighbours():
     assert response.point[0] == pytest.approx(np.log(3), rel=1e-3)
 
 
+def sampled(event, records=10, batch=10):
+    return library.SampledWithoutReplacementDpEvent(records, batch, event)
+
+
+def renyi(event):
+    return library.rdp.RdpAccountant(neighboring_relation=Relations.REPLACE_ONE).compose(event)
+
+
+def largest_share(claim, p, q):
+    """Of the events with these rates, and of their complements."""
+    return max(claim.bound(p, q).max(), claim.bound(1 - q, 1 - p).max())
+
+
+# Each is a sum of records in [−1, 1], with noise that makes μ = 2 / 4 when one is replaced.
+@pytest.mark.parametrize("wrap", [lambda event: event, renyi], ids=["event", "accountant"])
+@pytest.mark.parametrize(
+    "event",
+    [
+        Gaussian(4),
+        sampled(Gaussian(4)),
+        sampled(library.SelfComposedDpEvent(Gaussian(8), 4)),
+        library.SelfComposedDpEvent(sampled(Gaussian(8)), 4),
+        sampled(library.ComposedDpEvent([Gaussian(5), Gaussian(20 / 3)])),
+        library.ComposedDpEvent([Gaussian(5), sampled(Gaussian(20 / 3))]),
+        library.ParallelComposedDpEvent([Gaussian(40), sampled(Gaussian(4))]),
+    ],
+    ids=str,
+)
+def test_a_replacement_moves_a_sum_by_two_norms_however_the_event_is_nested(event, wrap):
+    claim, z = as_claim(wrap(event), dpaudit.Replace()), np.linspace(-5, 0, 200)
+    assert np.all(claim.deltas >= gaussian_delta(np.array(claim.epsilons), 0.5))
+    assert largest_share(claim, special.ndtr(z + 0.5), special.ndtr(z)) <= 1
+    assert largest_share(claim, special.ndtr(z + 0.8), special.ndtr(z)) > 1
+
+
+@pytest.mark.parametrize("neighbors", [dpaudit.Replace(), None])
+@pytest.mark.parametrize(("batch", "sigma"), [(1, 0.7), (5, 1), (9, 4)])
+def test_a_batch_of_fixed_size_is_allowed_its_worst_pair(batch, sigma, neighbors):
+    """All records are −1, and one becomes 1. It is in the batch with chance batch / 10."""
+    claim = as_claim(sampled(Gaussian(sigma), batch=batch), neighbors)
+    thresholds = np.linspace(-4, 6, 300)
+    without = stats.norm.sf(thresholds)
+    replaced = without + batch / 10 * (stats.norm.sf(thresholds - 2 / sigma) - without)
+    assert largest_share(claim, replaced, without) <= 1
+
+
+def test_the_callers_accountant_is_left_as_it_was():
+    accountant = renyi(sampled(Gaussian(4), batch=3))
+    before = accountant.get_epsilon(1e-5)
+    as_claim(accountant)
+    assert accountant.get_epsilon(1e-5) == before
+
+
+def test_other_events_allow_a_replacement_and_little_more():
+    def share(event, p, q):
+        return largest_share(as_claim(event, dpaudit.Replace()), p, q)
+
+    at = np.linspace(-4, 6, 300)
+    laplace, normal = stats.laplace.sf, stats.norm.sf
+    assert 0.8 < share(library.LaplaceDpEvent(2), laplace(at - 1), laplace(at)) <= 1
+    up, down = (0.7 * normal(at) + 0.3 * normal(at - record) for record in (1, -1))
+    assert 0.98 < share(library.PoissonSampledDpEvent(0.3, Gaussian(1)), up, down) <= 1
+    whole = library.TruncatedSubsampledGaussianDpEvent(10, 1.0, 10, 2.0)
+    assert 0.98 < share(whole, normal(at - 1), normal(at)) <= 1
+    thrice = library.SelfComposedDpEvent(library.RandomizedResponseDpEvent(0.5, 2), 3)
+    yeses = (stats.binom.sf(np.arange(3), 3, rate) for rate in (0.75, 0.25))
+    assert 0.98 < share(thrice, *yeses) <= 1
+
+
+def test_a_correct_sum_of_a_fixed_batch_is_not_accused():
+    def release(data, *, sigma, rng, n_runs):
+        left_out = rng.choice(data, n_runs)
+        return data.sum() - left_out + rng.normal(0, sigma, n_runs)
+
+    def verdict(sigma):
+        return dpaudit.audit(
+            release,
+            claim=sampled(Gaussian(2), batch=9),
+            neighbors=dpaudit.Replace(domain=(-1, 1), size=10),
+            pair=([-1.0] * 10, [-1.0] * 9 + [1.0]),
+            params={"sigma": sigma},
+            **{"ideal_arithmetic": True, "runs": 400_000, "seed": 0, "jobs": 1},
+        ).verdict
+
+    assert (verdict(2), verdict(0.6)) == ("no_violation_found", "violated")
+
+
 def negative_noise():
     event = Gaussian(1)
     object.__setattr__(event, "noise_multiplier", -1)  # later releases check it when it is made

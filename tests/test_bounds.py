@@ -71,12 +71,15 @@ def test_each_limit_has_its_tail_by_an_exact_sum(hits, trials, alpha):
 
 @pytest.mark.parametrize("alpha", [0.01, 1e-8, 1e-16])
 def test_limits_on_huge_counts_have_the_normal_tail(alpha):
-    """At a rate of a half, its error with the continuity correction is of the order of 1 / n."""
+    """At a rate of a half, its error with the continuity correction is of the order of 1 / n.
+
+    Older releases of SciPy raise a rounded rate to the nth power, which costs a tail n roundings.
+    """
     trials = np.geomspace(1e10, 1e13, 30).round()
     hits = trials // 2
     for limit, side in zip(bounds.clopper_pearson(hits, trials, alpha), (1, -1), strict=True):
         z = (side * (hits - trials * limit) - 0.5) / np.sqrt(trials * limit * (1 - limit))
-        assert stats.norm.sf(z) / alpha == pytest.approx(0.5, rel=1e-5)
+        assert np.all(abs(stats.norm.sf(z) / (alpha / 2) - 1) < 1e-5 + trials * 2.0**-52)
 
 
 def test_limits_rise_with_the_hits_in_arrays_of_any_shape():

@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from dpaudit.errors import Fault, UsageError
+from dpaudit.extras import require_recent
 
 CONNECT_SECONDS = 10.0
 SECONDS_WITHOUT_WORKERS = 60.0
@@ -41,6 +42,7 @@ def _quiet() -> Iterator[None]:
         import distributed  # noqa: F401  (sets the levels of its loggers)
     except ImportError:
         raise UsageError("--scheduler needs Dask: pip install 'dpaudit[dask]'") from None
+    require_recent("distributed")
     with contextlib.ExitStack() as restore:
         for logger in map(logging.getLogger, ("distributed", "distributed.client")):
             restore.callback(logger.setLevel, logger.level)
@@ -53,14 +55,19 @@ class Cluster(Executor):
         from distributed import Client
 
         try:
-            self._client: Any = Client(
-                address, timeout=CONNECT_SECONDS, set_as_default=False, **options
-            )
+            client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, **options)
         except (OSError, ValueError, RuntimeError) as error:
             raise UsageError(
                 f"No Dask scheduler answers at {address} ({str(error)[:200]}). Start one with "
                 "`dask scheduler`, and give the address that it prints."
             ) from None
+        try:  # it is the scheduler that tells of a lost task
+            packages = client.sync(client.scheduler.versions)["packages"]
+            require_recent("distributed", packages["distributed"], f"On the scheduler at {address}")
+        except BaseException:
+            client.close(timeout=CONNECT_SECONDS)
+            raise
+        self._client = client
         self._prefix = f"dpaudit-{uuid.uuid4().hex}"
         self._loss = ""
         self._lost = asyncio.Event()

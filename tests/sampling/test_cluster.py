@@ -102,6 +102,13 @@ def test_a_cluster_without_workers_is_a_fault(run, dask, monkeypatch):
         assert "no workers" in run(scheduler=empty.scheduler_address).reason
 
 
+def test_an_old_scheduler_is_refused_whatever_is_installed_here(run, dask, monkeypatch):
+    old = {"packages": {"distributed": "2024.1.1"}}
+    monkeypatch.setitem(dask.scheduler.handlers, "versions", lambda: old)
+    with pytest.raises(dpaudit.UsageError, match=r"On the scheduler .* is 2024\.1\.1"):
+        run(scheduler=dask.scheduler_address)
+
+
 def test_a_scheduler_that_does_not_answer_is_wrong_usage(run, monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
