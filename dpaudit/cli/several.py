@@ -1,6 +1,8 @@
 """Several audits in one command, which share its α."""
 
 import contextlib
+import functools
+import multiprocessing.util
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,7 +18,10 @@ from dpaudit.errors import INTERRUPTED, Fault, UsageError
 from dpaudit.report import words
 from dpaudit.result import Result
 from dpaudit.sampling.dependencies import Watcher
+from dpaudit.sampling.descendants import Mark
 from dpaudit.sampling.program import Program
+from dpaudit.sampling.source import Use
+from dpaudit.sampling.workers import start_trackers
 
 Job = tuple[str | None, Settings, str | None]  # a target, its settings, and a name for it
 Outcome = Result | Fault | UsageError
@@ -53,15 +58,25 @@ def run_several(jobs: Sequence[Job], delivery: Delivery) -> list[Result]:
 
 def prepare_sparing(job: Job, delivery: Delivery) -> Audit:
     """Refuses an output that is the mechanism's code, a parameter, or a file that it loads."""
-    if not paths.existing(delivery.outputs):
-        return _prepared(job)
-    with Watcher().watching() as uses:
+    at_risk = paths.existing(delivery.outputs)
+    watching = Watcher().watching() if at_risk else contextlib.nullcontext(list[Use]())
+    with _mark_for_imports().passed_on(), watching as uses:
         audit = _prepared(job)
     function, params = audit.subject.function, audit.subject.params
     delivery.spare(use.path for use in uses if not use.written)
     delivery.spare(function.files if isinstance(function, Program) else ())
     delivery.spare(value for value in params.values() if isinstance(value, str))
     return audit
+
+
+@functools.cache
+def _mark_for_imports() -> Mark:
+    """Processes that the mechanism's module starts as it is imported end with the command."""
+    start_trackers()  # now, so that they get no mark
+    mark = Mark()
+    # Last of all, since a pool of the module's could not shut down without its processes.
+    multiprocessing.util.Finalize(None, mark.kill_all, exitpriority=-100)
+    return mark
 
 
 def pages_in_workers(results: Sequence[Result], jobs: int | None) -> list[str | Exception]:

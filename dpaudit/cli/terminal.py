@@ -64,7 +64,6 @@ def _write(stream: TextIO, text: str) -> Exception | None:
 
 def reserve_stdout() -> TextIO:
     """The real stdout. From now on all else that is printed, by C code too, goes to stderr."""
-    flush()
     reserved = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
     return reserved

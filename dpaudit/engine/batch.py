@@ -50,7 +50,7 @@ def in_workers(
                             idle.pop().close()
                         yield position, fault
                     waiting.popleft()
-                wait(running, return_when=FIRST_COMPLETED)
+                wait(running, 1, FIRST_COMPLETED)  # on Windows, Ctrl-C cannot end a wait
                 yield from _finished(running, idle)
         except KeyboardInterrupt:
             with contextlib.suppress(KeyboardInterrupt):

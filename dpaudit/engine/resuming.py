@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import inspect
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from dpaudit import plain
 from dpaudit.engine.concluding import versions
 from dpaudit.errors import INTERRUPTED, UsageError
+from dpaudit.files import checkpoints
+from dpaudit.inputs import Input
 from dpaudit.result import Result
 from dpaudit.sampling.dependencies import Watcher, uses_of
 from dpaudit.sampling.journal import Checkpoint
@@ -27,13 +30,13 @@ def checkpoint_for(audit: "Audit", *, must_exist: bool) -> Iterator[Checkpoint]:
     """The checkpoint of a finished audit goes at the end of the block, unless it is `wanted`."""
     sensitive = audit.subject.sensitive
     checkpoint = Checkpoint(_name(audit), _basis(audit), audit.seed, sensitive=sensitive)
-    if audit.settings.resume and not checkpoint.resume() and must_exist:
-        raise UsageError(
-            "There is no audit to resume. Give the same command in the same folder; only --jobs, "
-            "--scheduler, --timeout and the output flags may differ. An audit whose result was "
-            "saved, or that was killed in its first seconds, leaves no checkpoint."
-        )
     try:
+        if audit.settings.resume and not checkpoint.resume() and must_exist:
+            raise UsageError(
+                "There is no audit to resume. Give the same command in the same folder; only "
+                "--jobs, --scheduler, --timeout and the output flags may differ. An audit whose "
+                "result was saved, or that was killed in its first seconds, leaves no checkpoint."
+            )
         checkpoint.note(Watcher().modules() + uses_of(_sources(audit, checkpoint.resumed)))
         yield checkpoint
         if checkpoint.result is not None and not checkpoint.wanted:
@@ -44,6 +47,13 @@ def checkpoint_for(audit: "Audit", *, must_exist: bool) -> Iterator[Checkpoint]:
         raise
     finally:
         checkpoint.keep()
+        for path in checkpoints.paths(checkpoint.name) if sensitive else ():
+            logging.getLogger(__name__).warning(
+                "A checkpoint of this audit remains, and may tell of the data: %s. Delete it if "
+                "you will not resume. Any dpaudit command does, once it is %d hours old.",
+                path,
+                checkpoints.SENSITIVE_KEPT_HOURS,
+            )
 
 
 def finished_earlier(checkpoint: Checkpoint) -> Result | None:
@@ -75,12 +85,20 @@ def _name(audit: "Audit") -> str:
         rows = table.relation
         relation = os.fspath(path), rows.change, rows.unit, rows.public, table.domains, table.finite
     said = (
-        (os.getcwd(), audit.name, audit.target, plain.encode(audit.subject.params)),
+        (os.getcwd(), audit.name, audit.target, _key(audit.subject.params)),
         (audit.claim, relation, audit.subject.compose, settings.confidence, settings.seed),
         (settings.runs, settings.time, settings.stop_early, sorted(settings.known_leaks)),
-        plain.encode(settings.pair),
+        (_key(settings.pair), settings.encoding),
     )
     return hashlib.blake2b(ascii(said).encode(), digest_size=16).hexdigest()
+
+
+def _key(value: Any) -> str:
+    """Of the whole value, where `plain.encode` has only the start of an object's repr."""
+    try:
+        return Input(value).key
+    except Exception:  # pickling raises anything
+        return ascii((plain.encode(value), value))
 
 
 def _basis(audit: "Audit") -> dict[str, str]:

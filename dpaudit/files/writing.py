@@ -37,7 +37,8 @@ def check_writable(path: Path) -> None:
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Give the name of a file.")
         if not _is_stream(path):
-            nearest = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
+            folders = Path(os.path.realpath(path)).parents
+            nearest = next(filter(os.path.lexists, folders), folders[0])  # a drive may not exist
             tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise _unwritable(path, error) from None

@@ -13,13 +13,16 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dpaudit.sampling import scripts
 from dpaudit.sampling.source import Tally, Use
 
 _MOST_BYTES_READ = 2**28  # a larger file is known by its size and time
 _NOT_CONTENT = ("/proc/", "/sys/", "/dev/")
+_MAIN = ("__main__", "__mp_main__")  # it holds settings that may differ, such as jobs
 _UNKNOWN = "changed while in use"
 
 
@@ -33,15 +36,17 @@ class Watcher:
     def watching(self) -> Iterator[list[Use]]:
         """The list is filled when the block ends."""
         _install_hook()
-        began, opened, uses = time.time_ns(), dict[str, bool](), list[Use]()
-        _listening[id(opened)] = opened
+        began, log, uses = time.time_ns(), _Log(), list[Use]()
+        _logs.append(log)
         try:
             yield uses
         finally:
-            del _listening[id(opened)]
-        files = [path for path in opened if not path.endswith(".pyc")]
-        uses += self.modules(began) + uses_of((p for p in files if not opened[p]), began)
-        uses += [use._replace(written=True) for use in uses_of(p for p in files if opened[p])]
+            _logs.remove(log)
+        read = log.read.union(*map(scripts.files_run_by, log.commands)) - log.written
+        uses += self.modules(began) + uses_of((p for p in read if not p.endswith(".pyc")), began)
+        uses += [use._replace(written=True) for use in uses_of(log.written)]
+        # A program may unpack its own libraries each time that it starts.
+        uses += [use for use in uses_of(log.running, began) if use.stamp]
 
     def run(self, task: Callable[[], Tally]) -> Tally:
         with self.watching() as uses:
@@ -54,34 +59,61 @@ class Watcher:
         uses = []
         for name in sys.modules.keys() - self._reported:
             self._reported.add(name)
-            if name.partition(".")[0] in sys.stdlib_module_names:
+            if name in _MAIN or name.partition(".")[0] in sys.stdlib_module_names:
                 continue
             with contextlib.suppress(AttributeError, KeyError, TypeError):
                 # Not getattr, which would make a lazy module load.
                 names = object.__getattribute__(sys.modules[name], "__dict__")
                 archive = getattr(names.get("__loader__"), "archive", None)
-                for use in uses_of([archive or names["__file__"]], began):
-                    uses.append(use if name.startswith("__") else use._replace(name=name))
+                found = uses_of([archive or names["__file__"]], began)
+                uses += [use._replace(name=name) for use in found]
         return uses
 
 
-_listening: dict[int, dict[str, bool]] = {}  # for each task, whether it wrote to each path
+@dataclass(eq=False)
+class _Log:
+    read: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    running: set[str] = field(default_factory=set)
+    commands: set[tuple[str, ...]] = field(default_factory=set)
+
+    def note(self, event: str, about: tuple[Any, ...]) -> None:
+        """The events are those of `sys.audit`."""
+        match event, about:
+            case "open", (path, _, flags) if flags & (os.O_WRONLY | os.O_RDWR):
+                self.written.update(_texts([path]))
+            case "os.rename", (_, path, *_):
+                self.written.update(_texts([path]))
+            case "open" | "ctypes.dlopen", (path, *_):
+                self.read.update(_texts([path]))
+            case "subprocess.Popen", (_, list() | tuple() as words, *_):
+                self.commands.add(_texts(words))
+            case "os.system", (command,):
+                self.commands.add(tuple(os.fsdecode(command).split()))
+
+
+_EVENTS = frozenset(("open", "os.rename", "ctypes.dlopen", "subprocess.Popen", "os.system"))
+_logs: list[_Log] = []
+
+
+def _texts(paths: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(os.fsdecode(p) for p in paths if isinstance(p, str | bytes | os.PathLike))
 
 
 @functools.cache
 def _install_hook() -> None:
-    def note(event: str, about: tuple[Any, ...]) -> None:
-        if event == "open":
-            path, writes = about[0], bool(about[2] & (os.O_WRONLY | os.O_RDWR))
-        elif event == "os.rename":
-            path, writes = about[1], True
-        else:
-            return
-        if not isinstance(path, int):
-            for opened in list(_listening.values()):
-                opened[os.fsdecode(path)] = writes or opened.get(os.fsdecode(path), False)
+    def hook(event: str, about: tuple[Any, ...]) -> None:
+        if event in _EVENTS:
+            for log in _logs:
+                log.note(event, about)
 
-    sys.addaudithook(note)
+    sys.addaudithook(hook)
+
+
+def note_process(pid: int) -> None:
+    """Counts the code that another process runs as used by this one."""
+    for log in _logs:
+        log.running.update(scripts.files_running_in(pid))
 
 
 def uses_of(paths: Iterable[str | Path], began: int | None = None) -> list[Use]:

@@ -28,6 +28,7 @@ from dpaudit.sampling.source import Tally, Use
 SECONDS_BEFORE_SAVING = 2.0
 _SECONDS_BETWEEN_SAVES = 1.0
 _BYTES_A_SECOND = 5e7  # at which outputs are stored and read back
+_SHARE_WORTH_SAVING = 0.02  # of the budget
 _GROWTH = 8  # a chunk so many times larger than those compared on its input is compared too
 _OTHER_OUTPUTS = (
     "the mechanism no longer gives the outputs that it gave, so something that it uses has changed"
@@ -40,6 +41,7 @@ CREATE TABLE chunks (
 );
 INSERT INTO audit VALUES (NULL);
 """
+Progress = tuple[bool, int]  # whether it has a result, and its chunks
 _DAMAGE = (sqlite3.Error, ValueError, TypeError, KeyError)
 
 
@@ -73,22 +75,22 @@ class Checkpoint:
                 try:
                     file = checkpoints.locked(path)
                     locks.callback(self._close_unless_ours, file)
-                    header = json.loads(file.execute("SELECT header FROM audit").fetchone()[0])
-                    (chunks,) = file.execute("SELECT count(*) FROM chunks").fetchone()
+                    header, progress = _contents(file)
                     if change := self._change_since(header):
                         problems.append(change)
                     else:
-                        usable.append((header["result"] is not None, chunks, path, header, file))
+                        usable.append((progress, path, header, file))
                 except _DAMAGE as error:
                     if checkpoints.is_busy(error):
                         raise UsageError("This audit is running now. Wait for it.") from None
                     problems.append("its checkpoint is damaged, or from another release")
             if usable:
-                *_, self.path, header, self._file = max(usable)
+                _, self.path, header, self._file = max(usable)
                 self.seed, self.budget, self.resumed = header["seed"], header["budget"], True
                 self.result, self._dependencies = header["result"], Dependencies(header["files"])
                 self._was_repeatable = header["repeatable"]
         if problems and not usable:
+            self._delete_others(lambda *_: False)
             self._refuse(problems[0])
         return self.resumed
 
@@ -168,6 +170,10 @@ class Checkpoint:
                 self._file.executescript("DELETE FROM chunks; VACUUM;")
         self._save()
         kept = self._file is not None
+        if self._file and self.sensitive:
+            with contextlib.suppress(*_DAMAGE):
+                _, ours = _contents(self._file)
+                self._delete_others(lambda header, its: its <= ours or self._change_since(header))
         self._close()
         return kept
 
@@ -176,6 +182,17 @@ class Checkpoint:
         self.delete()
         for path in checkpoints.paths(self.name):
             checkpoints.delete_unless_running(path)
+
+    def _delete_others(self, superseded: Callable[[dict[str, Any], Progress], object]) -> None:
+        """Of this command's checkpoints, those that are superseded or damaged."""
+        for path in set(checkpoints.paths(self.name)) - {self.path}:
+            try:
+                with contextlib.closing(checkpoints.locked(path)) as file:
+                    useless = superseded(*_contents(file))
+            except _DAMAGE as error:
+                useless = not isinstance(error, sqlite3.OperationalError)  # which may pass
+            if useless:
+                checkpoints.delete_unless_running(path)
 
     def delete(self) -> None:
         checkpoints.delete(self.path, self._file)
@@ -194,9 +211,18 @@ class Checkpoint:
 
     def _save(self) -> None:
         """New runs join the old ones only once those have been compared."""
-        if self._unsaved and not self._awaited:
+        if self._unsaved and not self._awaited and self._is_worth_a_file():
             self._write()
             self._save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    def _is_worth_a_file(self) -> bool:
+        """Nothing sensitive is put on disk to save a few runs that take no time."""
+        if self._file or not self.sensitive:
+            return True
+        tallies = [tally for _, tally in self._unsaved]
+        return sum(tally.seconds for tally in tallies) > SECONDS_BEFORE_SAVING or sum(
+            tally.runs for tally in tallies
+        ) > _SHARE_WORTH_SAVING * (self.budget or 0)
 
     def _write(self) -> bool:
         header = {
@@ -249,6 +275,12 @@ class Checkpoint:
         self._file = file = checkpoints.locked(self.path)
         file.executescript(_SCHEMA)
         return file
+
+
+def _contents(file: sqlite3.Connection) -> tuple[dict[str, Any], Progress]:
+    header = json.loads(file.execute("SELECT header FROM audit").fetchone()[0])
+    (chunks,) = file.execute("SELECT count(*) FROM chunks").fetchone()
+    return header, (header["result"] is not None, chunks)
 
 
 def _request(chunk: Chunk) -> str:

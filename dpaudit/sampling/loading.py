@@ -60,9 +60,9 @@ def _import(place: str, folder: Path) -> ModuleType:
                 return _import_file(path)
             with _searching(folder):
                 return importlib.import_module(place)
-    except UsageError:
+    except (UsageError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:  # SystemExit and a Rust panic are no Exception
         raise UsageError(
             f"Importing {place} failed: {describe_exception(error)}\nMake it import with plain "
             "Python first: install what it needs, and put scripts under "

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 import weakref
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from dpaudit.errors import Fault, UsageError
-from dpaudit.sampling import protocol
+from dpaudit.sampling import dependencies, protocol, scripts
+from dpaudit.sampling.descendants import Mark
 
 MOST_SILENT_SECONDS = 60.0
 MAX_ANSWER_BYTES = 2**27
@@ -31,6 +33,11 @@ class Program:
     """
 
     def __init__(self, command: str | Sequence[str], timeout: float | None = None) -> None:
+        if sys.platform == "win32":
+            raise UsageError(
+                "--command needs Linux or macOS, since Windows cannot wait on several pipes at "
+                "once. Run dpaudit under WSL, or call the program from a Python function."
+            )
         self.words, self.timeout, self.folder = _words(command), timeout, os.getcwd()
         self.__name__ = shlex.join(self.words)
         self._process: _Process | None = None
@@ -42,15 +49,17 @@ class Program:
 
     @property
     def files(self) -> list[Path]:
-        """The executable, and the script or archive that it runs."""
-        named = [word for word in self.words[1:] if os.path.isfile(word)]
-        return [Path(shutil.which(self.words[0]) or self.words[0]), *map(Path, named[:1])]
+        """The program's code, and each file that an argument names, as in --config=FILE too."""
+        named = [part for word in self.words[1:] for part in (word, word.partition("=")[2])]
+        return list(map(Path, [*scripts.files_run_by(self.words), *filter(os.path.isfile, named)]))
 
     def __call__(self, data: Any, *, rng: np.random.Generator, n_runs: int, **params: Any) -> Any:
         request = protocol.request(data, n_runs, int(rng.integers(protocol.SAFE_INTEGERS)), params)
-        if self._process is None:
-            self._process = _Process(self.words, self.folder)
+        first = self._process is None
+        self._process = self._process or _Process(self.words, self.folder)
         answer = self._process.exchange(request, self.timeout)
+        if first:  # by now a wrapper has started the real program
+            dependencies.note_process(self._process.pid)
         try:
             return protocol.outputs(answer, n_runs)
         except Fault as fault:
@@ -78,6 +87,7 @@ class _Process:
     """Serves all three pipes at once, so that a full one cannot block the program."""
 
     def __init__(self, words: list[str], folder: str) -> None:
+        mark = Mark()
         try:
             self._child = child = subprocess.Popen(
                 words,
@@ -85,11 +95,13 @@ class _Process:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=folder if os.path.isdir(folder) else None,  # a cluster's worker may lack it
+                env=os.environ | mark.environment,
                 start_new_session=True,  # its children end with it, and Ctrl-C is ours to handle
             )
         except OSError as error:
             raise Fault(f"The program could not be started: {error.strerror}.") from None
-        self.end = weakref.finalize(self, _end, child)
+        self.pid = child.pid
+        self.end = weakref.finalize(self, _end, child, mark)
         self._pipes = [pipe.fileno() for pipe in (child.stdin, child.stdout, child.stderr) if pipe]
         self._complaints = b""
         self._failure: Fault | None = None
@@ -184,6 +196,7 @@ class _Process:
         return self._failure
 
 
-def _end(child: subprocess.Popen[bytes]) -> None:
+def _end(child: subprocess.Popen[bytes], mark: Mark) -> None:
     with child, contextlib.suppress(ProcessLookupError, PermissionError):
+        mark.kill_all()
         os.killpg(child.pid, signal.SIGKILL)

@@ -5,12 +5,13 @@ import faulthandler
 import os
 import re
 import signal
+import sys
 import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
 from pathlib import Path
@@ -24,6 +25,7 @@ from dpaudit.composition import Composed
 from dpaudit.errors import Fault, UsageError
 from dpaudit.sampling.calling import Caller, Chunk
 from dpaudit.sampling.dependencies import Watcher
+from dpaudit.sampling.descendants import Mark, is_alive
 from dpaudit.sampling.loading import Function, describe_exception
 from dpaudit.sampling.source import Tally
 
@@ -34,6 +36,8 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # or sets of strings would iterate differently in each worker
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # a quiet restart would replay a seeded generator
 }
+_SECONDS_BETWEEN_LOOKS = 0.25
+_LAST_BYTES = 20_000
 _SAFE_PATH = "PYTHONSAFEPATH"
 _STARTING = threading.Lock()  # the environment belongs to the whole process
 _loaded: dict[str, Caller] = {}
@@ -57,7 +61,9 @@ class Parcel:
         for loader in self.loaders:
             try:
                 function = loader()
-            except Exception as error:
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:  # SystemExit and a Rust panic are no Exception
                 problem = describe_exception(error)
                 continue
             composed = Composed(function, self.compose) if self.compose else function
@@ -88,24 +94,38 @@ class Worker:
     """One process, with a pool of its own so that a task can be addressed to it."""
 
     def __init__(self) -> None:
-        descriptor, name = tempfile.mkstemp(prefix="dpaudit-", suffix=".stderr")
-        os.close(descriptor)
-        self._stderr = Path(name)
-        try:
-            with _sheltered_start() as safe_path:
-                self._pool = loky.ProcessPoolExecutor(
-                    max_workers=1,
-                    initializer=_prepare,
-                    initargs=(name, os.getpid(), safe_path),
-                    env=_ENVIRONMENT,
-                )
-                self._pid = self._pool.submit(os.getpid)  # also starts the process now
-        except BaseException:
-            self._stderr.unlink()
-            raise
+        self._mark, self._closed = Mark(), threading.Event()
+        with contextlib.ExitStack() as undo:
+            try:
+                descriptor, name = tempfile.mkstemp(prefix="dpaudit-", suffix=".stderr")
+                undo.callback(_remove, name)
+                self._stderr = undo.enter_context(open(descriptor, "rb", buffering=0))
+                with _sheltered_start() as safe_path:
+                    self._pool = loky.ProcessPoolExecutor(
+                        max_workers=1,
+                        initializer=_prepare,
+                        initargs=(name, os.getpid(), safe_path, self._mark),
+                        env=_ENVIRONMENT | self._mark.environment,
+                    )
+                    self._pid = self._pool.submit(os.getpid)  # also starts the process now
+            except OSError as error:
+                raise Fault(f"A worker could not be started: {error.strerror}.") from None
+            self._tidy = undo.pop_all()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        """Children of a dead worker may hold its pipes, and so keep its death from being seen."""
+        with contextlib.suppress(Exception):  # it may never have started
+            process = psutil.Process(self._pid.result())
+            while is_alive(process):
+                if self._closed.wait(_SECONDS_BETWEEN_LOOKS):
+                    return
+        if not self._closed.is_set():
+            self._mark.kill_all()
 
     def interrupt(self) -> None:
-        if self._pid.done() and not self._pid.exception():
+        """On Windows os.kill would end the worker, which has had Ctrl-C from the console."""
+        if sys.platform != "win32" and self._pid.done() and not self._pid.exception():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid.result(), signal.SIGINT)
 
@@ -117,6 +137,8 @@ class Worker:
 
     def result(self, future: Future[Any]) -> Any:
         try:
+            while not future.done():  # on Windows, Ctrl-C cannot end a wait
+                wait([future], timeout=1)
             return future.result()
         except loky.BrokenProcessPool as error:
             raise self.fault(error) from None
@@ -124,7 +146,7 @@ class Worker:
             raise error from None  # without loky's copy of the worker's traceback
 
     def fault(self, error: BaseException) -> Fault:
-        last_words = self._stderr.read_bytes()[-20_000:].decode(errors="replace")
+        last_words = self._last_words()
         if timeout := re.search(r"^Timeout \(.*\)!\n(?s:.*)", last_words, re.MULTILINE):
             frames = re.findall(r'File "(.*)", line (\d+) in (.*)', timeout[0].split("\n\n")[-1])
             where = "".join(
@@ -142,8 +164,24 @@ class Worker:
         )
 
     def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)
-        self._stderr.unlink(missing_ok=True)
+        """Also ends every process that the worker started."""
+        with self._tidy:
+            try:
+                self._pool.shutdown(kill_workers=True)
+            finally:
+                self._closed.set()
+                self._mark.kill_all()
+
+    def _last_words(self) -> str:
+        if self._stderr.closed:
+            return ""
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
+        return self._stderr.read(_LAST_BYTES).decode(errors="replace")
+
+
+def _remove(name: str) -> None:
+    with contextlib.suppress(OSError):  # Windows refuses while the file is open
+        os.unlink(name)
 
 
 @contextlib.contextmanager
@@ -156,12 +194,18 @@ def _sheltered_start() -> Iterator[str]:
         usual = os.environ.get(_SAFE_PATH, "")
         undo.callback(_set_safe_path, usual)
         _set_safe_path("1")
-        if os.name == "posix":
+        if sys.platform != "win32":
             resource_tracker.ensure_running()  # first, since starting a tracker clears the mask
             loky_tracker.ensure_running()
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield usual
+
+
+def start_trackers() -> None:
+    """The helper processes that all pools of this process share."""
+    with _sheltered_start():
+        pass
 
 
 def _set_safe_path(value: str) -> None:
@@ -171,26 +215,24 @@ def _set_safe_path(value: str) -> None:
         os.environ.pop(_SAFE_PATH, None)
 
 
-def _prepare(stderr: str, parent: int, safe_path: str) -> None:
+def _prepare(stderr: str, parent: int, safe_path: str, mark: Mark) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    if os.name == "posix":
+    if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     _set_safe_path(safe_path)  # for programs that the mechanism starts
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.dup2(os.open(stderr, os.O_WRONLY | os.O_APPEND), 2)
+    _remove(stderr)  # what the mechanism writes there must not outlast a kill
+    mark.set_limit()
     faulthandler.enable(2, all_threads=False)
-    threading.Thread(target=_die_with, args=(parent, stderr), daemon=True).start()
+    threading.Thread(target=_die_with, args=(psutil.Process(parent), mark), daemon=True).start()
 
 
-def _die_with(parent: int, stderr: str) -> None:
+def _die_with(parent: psutil.Process, mark: Mark) -> None:
     """A parent that is killed outright cannot stop its workers."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    with contextlib.suppress(OSError):
-        os.unlink(stderr)
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            child.kill()
+    while is_alive(parent):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    mark.kill_all()
     os._exit(1)
 
 

@@ -115,3 +115,12 @@ def test_a_full_checkpoint_is_given_up_with_a_warning(folder, monkeypatch, caplo
         checkpoint.record(replace(CHUNK, seed=(1, index)), TALLY)
     assert not checkpoint.keep() and not list(folder.iterdir())
     assert "cannot be resumed" in caplog.text
+
+
+def test_a_sensitive_checkpoint_supersedes_those_that_got_no_farther(folder):
+    for table, chunks in (("old", 5), ("1", 1), ("1", 2)):
+        checkpoint = Checkpoint(NAME, {"the table": table}, 0, sensitive=True)
+        for index in range(chunks):
+            checkpoint.record(replace(CHUNK, seed=(1, index)), TALLY)
+        assert checkpoint.keep()
+        assert list(folder.iterdir()) == [checkpoint.path]
