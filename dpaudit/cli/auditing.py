@@ -76,6 +76,7 @@ def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
                 result = prepared.without_verdict(INTERRUPTED)
             finish_uninterrupted()
             delivery.decided(result.exit_status)
+        delivery.found_inputs = checkpoint.dependencies.paths() if checkpoint else []
         delivery.save(result)
         if checkpoint and checkpoint.result and not delivery.saved:
             checkpoint.wanted = True

@@ -44,6 +44,20 @@ class Steps:
         except BaseException as error:
             self._statuses.append(status.explain(error, doing))
 
+    @contextlib.contextmanager
+    def showing(self, results: Sequence[Result]) -> Iterator[None]:
+        """If the block fails to print the results, their bare verdicts are printed."""
+        self.decided(*(result.exit_status for result in results))
+        with self.attempt("show the details"):
+            try:
+                yield
+            except Exception:
+                for result in results:
+                    terminal.say(
+                        words.printable(f"{words.VERDICTS[result.verdict]}: {result.name}")
+                    )
+                raise
+
     @property
     def exit_status(self) -> int:
         return worst_exit_status(self._statuses)
@@ -59,6 +73,7 @@ class Delivery(Steps):
         self.report: Path | None = flags.pop("report")
         self.draws = not flags.pop("no_report")
         self.saved = False  # whether the JSON is where it was to go
+        self.found_inputs: list[str] = []  # files that only the runs showed to be read
         self._stored: Path | None = None
         if self.report and not self.draws:
             raise UsageError("Give --report FILE or --no-report, not both.")
@@ -83,14 +98,8 @@ class Delivery(Steps):
     def save(self, result: Result) -> None:
         """The first half of `one`."""
         finish_uninterrupted()
-        self.decided(result.exit_status)
-        with self.attempt("show the result"):
-            try:
-                summary = words.summary(result)
-            except Exception:
-                terminal.say(f"{words.VERDICTS[result.verdict]}: {words.printable(result.name)}")
-                raise
-            terminal.say(summary)
+        with self.showing([result]):
+            terminal.say(words.summary(result))
         with self.attempt("save the result"):
             self._stored = self._save_json(result.to_json(), result.name)
         self.announce([("result", self._stored)])
@@ -103,6 +112,7 @@ class Delivery(Steps):
                 if not (path or self.json) and self.saved and self._stored:
                     path = self._stored.with_suffix(".html")
                 if path:
+                    paths.spare({"report": path}, self.found_inputs)
                     write_atomically(path, page)
                 path = path or saving.save_new(saving.FOLDER, result.name, ".html", page)
                 self.announce([("report", path)])
@@ -116,8 +126,7 @@ class Delivery(Steps):
     ) -> Path | None:
         """Gives the folder of their files, if one was made."""
         finish_uninterrupted()
-        self.decided(*(result.exit_status for result in results))
-        with self.attempt("show the results"):
+        with self.showing(results):
             print_verdicts(results)
         if self.json:
             with self.attempt("save the results"):
@@ -150,6 +159,7 @@ class Delivery(Steps):
                     self.saved = True
             else:
                 if self.json:
+                    paths.spare({"json": self.json}, self.found_inputs)
                     write_atomically(self.json, text)
                 path = self.json or saving.save_new(saving.FOLDER, name, ".json", text)
                 self.saved = True

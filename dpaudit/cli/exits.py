@@ -16,6 +16,7 @@ _SECONDS_TO_KEEP_RESULTS = 3  # Ctrl-C pressed twice in a row counts once
 def with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**flags: Any) -> None:
+        status.begin()
         try:
             try:
                 interrupts.Handler(_SECONDS_TO_KEEP_RESULTS).install()

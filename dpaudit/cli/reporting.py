@@ -36,10 +36,10 @@ def report(
         raise UsageError(f"An index takes up to {_MOST_RESULTS:,} results. Give fewer at a time.")
     check_writable(page or saving.FOLDER / "result.json")
     steps = delivery.Steps()
-    steps.decided(*(result.exit_status for result in results))
     if len(results) == 1:
         finish_uninterrupted()
-        terminal.say(words.summary(results[0]))
+        with steps.showing(results):
+            terminal.say(words.summary(results[0]))
         with steps.attempt("draw the report"):
             html = results[0].to_html()
             if page := page or _beside(files[0], saving.FOLDER):
@@ -47,7 +47,8 @@ def report(
             page = page or saving.save_new(saving.FOLDER, results[0].name, ".html", html)
             delivery.Delivery.announce([("report", page)])
         return steps.exit_status
-    delivery.print_verdicts(results)
+    with steps.showing(results):
+        delivery.print_verdicts(results)
     with steps.attempt("draw the index"):
         folder = delivery.folder_for("results", page)
         wanted = [saving.reserve_stem(folder, result.name, ".html") for result in results]

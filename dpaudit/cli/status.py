@@ -39,6 +39,12 @@ def run_to_the_end(run: Callable[[], None]) -> int:
     return _status
 
 
+def begin() -> None:
+    """For a process that runs one command after another."""
+    global _status
+    _status = 3
+
+
 def settle(status: int) -> int:
     """Call it as soon as a violation is known. Gives the status that the process will end with."""
     global _status

@@ -69,7 +69,8 @@ def settle(checkpoint: Checkpoint, sampler: Sampler, result: Result) -> Result:
         note = f"Resumed after {sampler.recalled:,} runs, with the same error budget."
         result = replace(result, notes=(*result.notes, note))
     if not (sampler.cut_short or INTERRUPTED in (result.reason, *result.notes)):
-        checkpoint.finish(result.to_json())
+        with contextlib.suppress(Exception):  # saving it will say why, once the verdict is shown
+            checkpoint.finish(result.to_json())
     elif checkpoint.keep():
         note = "To go on from here, give the same command with --resume."
         result = replace(result, notes=(*result.notes, note))

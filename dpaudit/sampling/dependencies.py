@@ -110,10 +110,15 @@ def _install_hook() -> None:
     sys.addaudithook(hook)
 
 
-def note_process(pid: int) -> None:
-    """Counts the code that another process runs as used by this one."""
+def note_process(pid: int, given: list[Use]) -> None:
+    """Counts a program's code as used by this process. `given` are its files before it started.
+
+    One that it has changed, or has open for writing, is a log or a cache.
+    """
     for log in _logs:
         log.running.update(scripts.files_running_in(pid))
+        log.written.update(use.path for use in given if use.stamp != _stamp(use.path))
+        log.written.update(scripts.files_written_by(pid))
 
 
 def uses_of(paths: Iterable[str | Path], began: int | None = None) -> list[Use]:
@@ -159,6 +164,10 @@ class Dependencies:
             if use not in self._seen and use.host == platform.node():
                 self._seen.add(use)
                 self._unread.append(use)
+
+    def paths(self) -> list[str]:
+        """Of the files that were read, and not written."""
+        return list({use.path for use in self._seen} - {u.path for u in self._seen if u.written})
 
     def conflict(self) -> str | None:
         """Reads the new files. Gives one that differs from what was used under its name before."""

@@ -59,7 +59,7 @@ class Checkpoint:
         self.repeatable: Callable[[], bool] = lambda: False  # whether the seed redraws a chunk
         self.path = checkpoints.new_path(name, sensitive)
         self._file: sqlite3.Connection | None = None
-        self._dependencies = Dependencies()
+        self.dependencies = Dependencies()
         self._unsaved: list[tuple[Chunk, Tally]] = []
         self._compared: Counter[tuple[str, bool]] = Counter()  # the largest chunk of each sort
         self._awaited: dict[tuple[int, ...], tuple[str, float]] = {}  # chunks being redrawn
@@ -87,7 +87,7 @@ class Checkpoint:
             if usable:
                 _, self.path, header, self._file = max(usable)
                 self.seed, self.budget, self.resumed = header["seed"], header["budget"], True
-                self.result, self._dependencies = header["result"], Dependencies(header["files"])
+                self.result, self.dependencies = header["result"], Dependencies(header["files"])
                 self._was_repeatable = header["repeatable"]
         if problems and not usable:
             self._delete_others(lambda *_: False)
@@ -109,8 +109,8 @@ class Checkpoint:
 
     def note(self, uses: list[Use]) -> None:
         """A module's name may now lead to another file, which shows only when it is imported."""
-        self._dependencies.add(uses)
-        if self.resumed and (path := self._dependencies.conflict()):
+        self.dependencies.add(uses)
+        if self.resumed and (path := self.dependencies.conflict()):
             self._refuse(f"{path} has changed since it began")
 
     def recall(self, chunk: Chunk, redraw: Callable[[], Tally]) -> Tally | None:
@@ -231,9 +231,9 @@ class Checkpoint:
             "budget": self.budget,
             "repeatable": self.repeatable(),
             "result": self.result,
-            "files": self._dependencies.stored(),
+            "files": self.dependencies.stored(),
         }
-        if path := self._dependencies.doubtful():
+        if path := self.dependencies.doubtful():
             return self._give_up(f"{path} changed while it ran.")
         had_file = self._file is not None
         try:

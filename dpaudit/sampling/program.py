@@ -49,17 +49,22 @@ class Program:
 
     @property
     def files(self) -> list[Path]:
-        """The program's code, and each file that an argument names, as in --config=FILE too."""
-        named = [part for word in self.words[1:] for part in (word, word.partition("=")[2])]
-        return list(map(Path, [*scripts.files_run_by(self.words), *filter(os.path.isfile, named)]))
+        """The program's code, and the files that it is given."""
+        return list(map(Path, [*scripts.files_run_by(self.words), *self._named()]))
+
+    def _named(self) -> list[str]:
+        """Each file that an argument names, as in --config=FILE too."""
+        parts = [part for word in self.words[1:] for part in (word, word.partition("=")[2])]
+        return list(filter(os.path.isfile, parts))
 
     def __call__(self, data: Any, *, rng: np.random.Generator, n_runs: int, **params: Any) -> Any:
         request = protocol.request(data, n_runs, int(rng.integers(protocol.SAFE_INTEGERS)), params)
         first = self._process is None
+        given = dependencies.uses_of(self._named()) if first else []
         self._process = self._process or _Process(self.words, self.folder)
         answer = self._process.exchange(request, self.timeout)
         if first:  # by now a wrapper has started the real program
-            dependencies.note_process(self._process.pid)
+            dependencies.note_process(self._process.pid, given)
         try:
             return protocol.outputs(answer, n_runs)
         except Fault as fault:

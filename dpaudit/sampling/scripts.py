@@ -23,16 +23,31 @@ def files_run_by(words: Sequence[str]) -> list[str]:
 
 
 def files_running_in(pid: int) -> list[str]:
-    """The code of a process and its descendants, except what they have made for themselves."""
+    """The code of a process and its descendants."""
     files: list[str] = []
-    with contextlib.suppress(psutil.Error, OSError):
+    for process in _family(pid):
+        with contextlib.suppress(psutil.Error, OSError):
+            files += [process.exe(), *files_run_by(process.cmdline())]
+            if hasattr(process, "memory_maps"):  # not on macOS
+                files += [m.path for m in process.memory_maps(grouped=False) if "x" in m.perms]
+    return files
+
+
+def files_written_by(pid: int) -> list[str]:
+    """Those that a process and its descendants have open for writing. Only Linux tells."""
+    files: list[str] = []
+    for process in _family(pid):
+        with contextlib.suppress(psutil.Error, OSError):
+            files += [f.path for f in process.open_files() if getattr(f, "mode", "r") != "r"]
+    return files
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    try:
         root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            with contextlib.suppress(psutil.Error, OSError):
-                files += [process.exe(), *files_run_by(process.cmdline())]
-                if hasattr(process, "memory_maps"):  # not on macOS
-                    files += [m.path for m in process.memory_maps(grouped=False) if "x" in m.perms]
-    return [file for file in dict.fromkeys(files) if os.path.isfile(file)]
+        return [root, *root.children(recursive=True)]
+    except psutil.Error:
+        return []
 
 
 def _suffix(path: str) -> str:

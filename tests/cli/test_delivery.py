@@ -127,6 +127,12 @@ def test_a_page_that_cannot_be_drawn(shell, tmp_path, recorded, failure):
     assert done.returncode == 1 and done.stdout.startswith("Violated") and done.stderr
 
 
+def test_verdicts_are_shown_without_the_library_that_draws_their_table(shell, tmp_path):
+    done = shell(f"{SWEEP} --no-report", "import sys; sys.modules['rich.table'] = None")
+    assert done.returncode == 1 and "Violated: mine.py:counts, stay=0.9" in done.stdout
+    assert len(list((tmp_path / "reports").glob("*/*.json"))) == 2
+
+
 def test_each_file_of_a_sweep_fails_on_its_own(shell, tmp_path):
     prelude = WHILE_DRAWING.format("assert result.verdict != 'violated'")
     done = shell(f"{SWEEP} --csv /dev/full --json all.json", prelude)

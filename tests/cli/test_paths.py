@@ -46,6 +46,15 @@ def test_the_files_of_a_program_are_refused(cli, tmp_path, victim):
     assert run.status == 2 and "would replace" in run.err
 
 
+def test_a_file_that_only_a_run_reads_is_spared_and_the_result_goes_elsewhere(cli, tmp_path, write):
+    write("mine.py", "def late(data, *, rng): return count(data, rng=rng) + len(open('a').read())")
+    (tmp_path / "a").write_text("mine")
+    run = cli(*AUDIT.replace(":count", ":late").split(), "--no-report", "--json", "a")
+    assert run.status == 2 and "would replace" in run.err
+    assert (tmp_path / "a").read_text() == "mine"
+    assert len(os.listdir(tmp_path / "reports")) == 1
+
+
 def test_an_earlier_result_may_be_replaced(cli, tmp_path, write):
     write("mine.py")
     (tmp_path / "out.json").write_text("old")

@@ -126,6 +126,17 @@ def test_a_module_of_a_script_that_a_wrapper_runs(folder):
         run(None, command="sh run.sh", resume=True)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="programs need POSIX")
+def test_a_log_that_a_program_writes_is_no_change(folder):
+    (folder / "lib/noise.py").write_text(
+        f"import sys; print(1, file=open(sys.argv[1], 'a')){PROGRAM}"
+    )
+    (folder / "log.txt").touch()
+    command = f"{sys.executable} lib/noise.py log.txt"
+    cut_short(folder, None, command=command)
+    assert run(None, command=command, resume=True).runs == 50_000
+
+
 def test_parameters_that_differ_far_into_their_repr(folder):
     first, second = ({"source": bytearray(b"." * 50 + c + b"." * 50)} for c in (b"a", b"b"))
     cut_short(folder, params=first)
