@@ -1,9 +1,7 @@
 """An audit of one training run, from canaries that were each included by a fair coin."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +9,36 @@ import numpy as np
 from scipy import stats
 
 from dpaudit.claims import AnyClaim
+from dpaudit.engine.canary_power import Power, above_chance
 from dpaudit.engine.concluding import largest_bounds, versions
 from dpaudit.engine.recorded import command_for, settings_and_claim
 from dpaudit.errors import UsageError
 from dpaudit.files import reading
 from dpaudit.files.recordings import Recording, load
 from dpaudit.neighbors import Recorded
-from dpaudit.one_run import Game, boundary
-from dpaudit.power import POWER
-from dpaudit.result import Detectable, Guesses, Result
+from dpaudit.one_run import Game
+from dpaudit.redaction import hiding_data
+from dpaudit.result import Guesses, Result
 
 _MISFIRE = 1e-6  # the chance that fair coins are refused
 _EXACTLY_HALF = (
     "Exactly half of the canaries are included. The bounds hold if that was chance: each canary "
     "needs a coin of its own, not a place in a split of fixed size."
 )
-_Accuracy = Callable[[float, np.ndarray], np.ndarray]  # from a leak and a share of the canaries
 
 
+@hiding_data
 def audit_canaries(canaries: Any, scores: Any = None, /, **keywords: Any) -> Result:
     """Test an ε, (ε, δ) or μ claim about one training run.
 
     Give a file or a table with the columns `included` and `score`, or those two as arrays. A higher
-    score means likelier to be included. The keywords are the claim's, `confidence` and `seed`.
+    score means likelier to be included. The keywords are the claim's, `confidence`, `seed`,
+    `encoding` and `public_data`. Without the last, no error quotes a cell.
     """
     settings, claim = settings_and_claim(keywords)
     _require_testable(claim)
     table = canaries if scores is None else {"included": canaries, "score": scores}
-    recording = load(table, "canaries")
+    recording = load(table, "canaries", encoding=settings.encoding, sensitive=settings.sensitive)
     included, scores = _columns(recording)
     seed, alpha = settings.seed_or_fresh(), 1 - settings.confidence
     result = Result(
@@ -52,12 +52,12 @@ def audit_canaries(canaries: Any, scores: Any = None, /, **keywords: Any) -> Res
         seed=seed,
         findings=(),  # a finding's four counts are of independent runs, and canaries are not that
         notes=(_EXACTLY_HALF,) if 2 * included.sum() == len(included) >= 100 else (),
+        sensitive=recording.sensitive,
         versions=versions(),
         **largest_bounds((), claim),
     )
     if scores.min() < scores.max():
-        game = Game(len(scores), claim, alpha)
-        result = _judged(result, game, game.play(included, scores, seed))
+        result = _judged(result, Game(len(scores), claim, alpha), included, scores)
     return replace(result, command=command_for("canaries", [recording], result))
 
 
@@ -88,67 +88,42 @@ def _columns(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
     return included, scores
 
 
-def _judged(result: Result, game: Game, outcomes: list[Guesses]) -> Result:
-    claim, everything = game.claim, outcomes[0]
+def _judged(result: Result, game: Game, included: np.ndarray, scores: np.ndarray) -> Result:
+    outcomes, power = game.play(included, scores, result.seed), Power.of(game, scores)
     lower, best = game.bounds(outcomes)
-    result = replace(result, guesses=best, detectable=_detectable(game), **lower)
-    if result.bound > claim.limit:
+    result = replace(result, guesses=best, **lower)
+    if above_chance(outcomes):
+        result = replace(result, detectable=power.detectable(outcomes))
+    if result.bound > game.claim.limit:
         return replace(result, verdict="violated", reason=None)
+    if reason := _why_no_pass(power, outcomes):
+        return replace(result, reason=reason)
+    return replace(result, verdict="no_violation_found", reason=None)
+
+
+def _why_no_pass(power: Power, outcomes: list[Guesses]) -> str | None:
+    """Guarantee 4."""
+    game, claim, everything = power.game, power.game.claim, outcomes[0]
     if stats.binom.cdf(everything.correct, everything.guesses, 0.5) < _MISFIRE:
-        reason = (
+        return (
             "Included canaries have the lower scores, so the guesses were the wrong way round. "
             "Make a higher score mean likelier to be included: negate a loss."
         )
-    elif not _caught(game, _NOISE[claim.measure], 2 * claim.limit):
-        reason = (
-            f"{everything.canaries:,} canaries are too few: they would probably miss even a "
-            f"training with twice the claimed {claim.symbol}. Plant more canaries."
-        )
+    if not power.catches_twice_the_claim():
+        miss = f"would probably miss even a training with twice the claimed {claim.symbol}."
+        if Power.of(game, np.arange(game.canaries)).catches_twice_the_claim():
+            return (
+                f"So many scores are tied that the guesses {miss} Score the canaries more finely, "
+                "or plant more."
+            )
+        reason = f"{game.canaries:,} canaries are too few: they {miss} Plant more canaries."
         if claim.point[1] > game.alpha / 100:
             reason += " No number is enough once δ nears 1 − confidence: test a smaller δ, or μ."
-    else:
-        return replace(result, verdict="no_violation_found", reason=None)
-    return replace(result, reason=reason)
-
-
-def _shifted(noise: Any, shift: float, shares: np.ndarray) -> np.ndarray:
-    """The accuracy of the highest scores, if each is unit noise plus `shift` where included."""
-    thresholds = np.linspace(shift + 25, shift / 2, 1000)
-    wrong = noise.sf(thresholds) / 2
-    guessed = wrong + noise.sf(thresholds - shift) / 2
-    return 1 - np.interp(shares, guessed, wrong) / shares
-
-
-def _giveaway(chance: float, shares: np.ndarray) -> np.ndarray:
-    """The same, if each canary's coin is revealed with some chance, and otherwise nothing."""
-    return (1 + np.minimum(chance / 2 / shares, 1)) / 2
-
-
-_NOISE: dict[str, _Accuracy] = {
-    "epsilon": partial(_shifted, stats.laplace),
-    "mu": partial(_shifted, stats.norm),
-}
-
-
-def _caught(game: Game, accuracy: _Accuracy, leak: float) -> bool:
-    """Whether unlucky guesses at such scores still refute the claim, under some plan."""
-    plans = np.array(game.plans)
-    rates = accuracy(leak, plans.max(axis=1) / game.canaries)
-    unlucky = stats.binom.ppf(1 - POWER, plans.sum(axis=1), rates)
-    return any(game.refutes(made, game.claim.limit) for made in game.outcomes(unlucky))
-
-
-def _detectable(game: Game) -> Detectable:
-    def smallest(accuracy: _Accuracy, above: float, most: float) -> float | None:
-        caught = partial(_caught, game, accuracy)
-        if above >= most or not caught(most):
-            return None
-        return min(boundary(lambda x: x < most and not caught(x), above, 0.01)[1], most)
-
-    claim = game.claim
-    bound = smallest(_NOISE[claim.measure], claim.limit, 40)
-    return Detectable(
-        bound=bound,
-        epsilon=bound if claim.measure == "epsilon" else smallest(_NOISE["epsilon"], 0, 40),
-        delta=smallest(_giveaway, 0, 1),
-    )
+        return reason
+    if not above_chance(outcomes):
+        return (
+            "The guesses are no better than chance, so nothing shows that these scores could see "
+            "a leak. Check that each score is in its own canary's row. Then use a stronger score, "
+            "or plant more canaries."
+        )
+    return None
