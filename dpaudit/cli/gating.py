@@ -1,17 +1,22 @@
 """`dpaudit gate`."""
 
+import contextlib
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dpaudit.cli import flags as shared
-from dpaudit.cli import terminal
+from dpaudit.cli import paths, terminal
+from dpaudit.cli.exits import finish_uninterrupted
+from dpaudit.errors import UsageError
 
 if TYPE_CHECKING:
     from dpaudit.cli.delivery import Delivery
+    from dpaudit.gate.config import Config
     from dpaudit.gate.outcomes import Outcome
     from dpaudit.gate.running import Gate
 
@@ -36,7 +41,7 @@ def gate(
     """Fail if a claim is violated or loosened, or a recorded witness leaks more than it did."""
     from dpaudit.cli.delivery import Delivery
     from dpaudit.engine.settings import Settings
-    from dpaudit.files.writing import check_writable, write_atomically
+    from dpaudit.files.writing import write_atomically
     from dpaudit.gate import publishing
     from dpaudit.gate.config import read
     from dpaudit.gate.running import Gate
@@ -44,26 +49,65 @@ def gate(
 
     settings = Settings.of({name: flags[name] for name in ("seed", "jobs")})
     run = Gate(read(config), settings.seed_or_fresh(), update=update, only=only or ())
-    delivery = Delivery(flags | {"json": None})
-    if junit:
-        check_writable(junit)
+    delivery = Delivery(flags | {"json": None}, junit=junit)
+    _spare_inputs(run.config, delivery)
     command = ["dpaudit", "gate", *(["--config", str(config)] if config != _DEFAULT else [])]
     terminal.say(
         f"Gate with seed {run.seed}, and a false-alarm rate of {run.config.rate:g} in all."
     )
-    for outcome in run.run(jobs=settings.jobs, draws=delivery.draws):
-        if outcome.exit_status:
-            again = [*command, f"--only={outcome.name}", f"--seed={run.seed}"]
-            outcome.rows.append(("reproduce", shlex.join(again)))
-        terminal.say(f"\n{outcome}")
-    closing = _closing(run, run.save(), shlex.join([*command, "--update"]))
+    _run_and_show(run, settings.jobs, delivery, command)
+    saved = False
+    with delivery.attempt("record the baseline"):
+        saved = run.save()
+    closing = _closing(run, saved, shlex.join([*command, "--update"]))
     terminal.say(f"\n{printable(closing)}")
+    delivery.found_inputs = [path for outcome in run.outcomes for path in outcome.files]
     if junit:
-        write_atomically(junit, publishing.junit(run.outcomes, run.seed))
+        with delivery.attempt("write the JUnit file"):
+            paths.spare({"junit": junit}, delivery.found_inputs)
+            write_atomically(junit, publishing.junit(run.outcomes, run.seed))
+            delivery.announce([("junit", junit)])
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        _append(Path(summary), publishing.markdown(run.outcomes, f"Seed {run.seed}. {closing}"))
-    delivery.announce([("junit", junit), *save_in_results(run.outcomes, delivery)])
-    return run.exit_status
+        with delivery.attempt("write the summary"):
+            _append_summary(Path(summary), run.outcomes, f"Seed {run.seed}. {closing}")
+    with delivery.attempt("save the results"):
+        _save_results(run.outcomes, settings.jobs, delivery)
+    return delivery.exit_status
+
+
+def _spare_inputs(config: "Config", delivery: "Delivery") -> None:
+    delivery.spare(config.folder / file for entry in config.entries for file in entry.files)
+    if baseline := config.baseline:
+        delivery.spare([baseline])
+        for flag, path in delivery.outputs.items():  # it may be about to be recorded
+            if path and os.path.realpath(path) == os.path.realpath(baseline):
+                raise UsageError(f"--{flag} would replace the baseline. Give it its own name.")
+
+
+def _run_and_show(run: "Gate", jobs: int | None, delivery: "Delivery", command: list[str]) -> None:
+    shown = set()
+
+    def show(outcome: "Outcome") -> None:
+        delivery.decided(outcome.exit_status)
+        again = shlex.join([*command, f"--only={outcome.name}", f"--seed={run.seed}"])
+        if outcome.exit_status and ("reproduce", again) not in outcome.rows:
+            outcome.rows.append(("reproduce", again))
+        terminal.say(f"\n{outcome}")
+        shown.add(outcome.name)
+
+    outcomes = run.run(jobs=jobs, watches=bool(paths.existing(delivery.outputs)))
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        delivery.attempt("finish the audits"),
+        contextlib.closing(outcomes),
+    ):
+        for outcome in outcomes:
+            show(outcome)
+        finish_uninterrupted()
+    finish_uninterrupted()
+    for outcome in run.outcomes:
+        if outcome.name not in shown:
+            show(outcome)
 
 
 def _closing(run: "Gate", saved: bool, update: str) -> str:
@@ -75,7 +119,8 @@ def _closing(run: "Gate", saved: bool, update: str) -> str:
     if saved:
         return f"Recorded {baseline}. Commit it."
     if run.update:
-        return f"Nothing was recorded, because {count} audits did not pass."
+        cause = f"{count} audits did not pass" if failed else f"{baseline} could not be written"
+        return f"Nothing was recorded, because {cause}."
     if failed:
         acceptable = all(ACCEPTED_BY_UPDATE.issuperset(each.failures) for each in failed)
         advice = f" If the change is meant, record it with: {update}" if acceptable else ""
@@ -83,42 +128,60 @@ def _closing(run: "Gate", saved: bool, update: str) -> str:
     excused = sum("inconclusive" in outcome.problems for outcome in outcomes)
     passed = f"The gate passed: {len(outcomes) - excused} of {len(outcomes)} audits found nothing"
     passed += f", and {excused} may be inconclusive." if excused else "."
-    if run.has_baseline:
-        return passed
-    return f"{passed} There is no baseline, so only the claims were checked. Record one: {update}"
+    return passed if baseline else f"{passed} With baseline = false, only the claims were checked."
 
 
-def _append(path: Path, text: str) -> None:
+def _append_summary(path: Path, outcomes: "list[Outcome]", closing: str) -> None:
     """Other commands of the step write there too. A lost summary does not change the verdict."""
+    from dpaudit.gate.publishing import LARGEST_SUMMARY, markdown
+
     try:
-        with path.open("a", encoding="utf-8") as file:
-            file.write(text)
+        with path.open("ab") as file:
+            text = markdown(outcomes, closing, LARGEST_SUMMARY - os.fstat(file.fileno()).st_size)
+            file.write(text.encode())
+        cause = None if text else "GitHub allows it no more"
     except OSError as error:
-        terminal.say(f"The summary was not written to GITHUB_STEP_SUMMARY: {error.strerror}.")
+        cause = error.strerror
+    if cause:
+        terminal.say(f"The summary was not written to GITHUB_STEP_SUMMARY: {cause}.")
 
 
-def save_in_results(outcomes: "list[Outcome]", delivery: "Delivery") -> list[tuple[str, Path]]:
-    from dpaudit.cli.delivery import Drawn, save_in
+def _save_results(outcomes: "list[Outcome]", jobs: int | None, delivery: "Delivery") -> None:
+    """All the JSON comes before any page."""
+    from dpaudit.cli.delivery import save_pages
     from dpaudit.files.writing import write_atomically
+    from dpaudit.report import saving
 
     folder = delivery.folder("gate")
-    pages = [save_in(Drawn(o.result, o.page), folder) if o.result else None for o in outcomes]
+    results = [outcome.result for outcome in outcomes if outcome.result]
+    files = [saving.save_new(folder, each.name, ".json", each.to_json()) for each in results]
+    delivery.announce([("files", folder)])
     if not delivery.draws:
-        return [("files", folder)]
+        return
+    from dpaudit.cli.several import pages_in_workers
     from dpaudit.report.pages import IndexEntry, index_page
 
     index = delivery.report or folder / "index.html"
+    wanted = [file.with_suffix(".html") for file in files]
+    pages = save_pages(delivery, results, partial(pages_in_workers, jobs=jobs), wanted)
+    links = {
+        result.name: page.relative_to(index.parent).as_posix()
+        for result, page in zip(results, pages, strict=True)
+        if page
+    }
     entries = [
         IndexEntry(
             outcome.result,
-            page.relative_to(index.parent).as_posix() if page else None,
+            links.get(outcome.name),
             name=outcome.name,
             status=outcome.status,
             failed=bool(outcome.exit_status),
             change=outcome.change or None,
             baseline_bound=outcome.baseline_bound,
         )
-        for outcome, page in zip(outcomes, pages, strict=True)
+        for outcome in outcomes
     ]
-    write_atomically(index, index_page("Gate", entries))
-    return [("files", folder), ("report", index)]
+    with delivery.attempt("draw the index"):
+        paths.spare({"report": index}, delivery.found_inputs)
+        write_atomically(index, index_page("Gate", entries))
+        delivery.announce([("report", index)])

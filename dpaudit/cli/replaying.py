@@ -9,7 +9,7 @@ from dpaudit.cli import flags as shared
 from dpaudit.cli import terminal
 from dpaudit.errors import UsageError
 
-_SHARED = ("command", "data", "timeout", "jobs")
+_SHARED = ("command", "data", "encoding", "timeout", "jobs")
 _FLAGS = [
     *(each for each in (*shared.ONE_AUDIT, *shared.AUDIT) if each.name in _SHARED),
     shared.flag("runs", float, "N", "All runs. [default: enough to see the stored leak]"),
@@ -28,6 +28,7 @@ def replay(
 ) -> int:
     """Run a result's witnesses against today's code, to confirm a report or a fix."""
     from dpaudit.cli.delivery import Delivery
+    from dpaudit.cli.several import prepare_sparing
     from dpaudit.gate import replaying
     from dpaudit.report.words import printable
     from dpaudit.result import Result
@@ -39,4 +40,11 @@ def replay(
     delivery = Delivery(flags)
     if running := target or flags.get("command") or stored.target:
         terminal.say(printable(f"Replaying {file} on {running}"))
-    return delivery.one(replaying.replay(stored, target, isolate=True, **shared.keywords(flags)))
+    result = replaying.replay(
+        stored,
+        target,
+        isolate=True,
+        prepare=lambda target, settings: prepare_sparing((target, settings, None), delivery),
+        **shared.keywords(flags),
+    )
+    return delivery.one(result)

@@ -19,6 +19,7 @@ from dpaudit.errors import UsageError
 from dpaudit.events import Event
 from dpaudit.inputs import Pair
 from dpaudit.result import Finding, Kind, Result
+from dpaudit.sampling import secrecy
 from dpaudit.sampling.cluster import executor_for
 from dpaudit.sampling.sampler import Sampler
 from dpaudit.sampling.source import Ladder, Request, require_signal
@@ -94,6 +95,17 @@ def recount(
     sampler: Sampler, audit: Audit, witness: Stored, trials: tuple[int, int], alpha: float
 ) -> Recount:
     """Raises Fault where the runs can support no verdict on this witness."""
+    if not audit.subject.sensitive:
+        return _recount(sampler, audit, witness, trials, alpha)
+    # An earlier version may have stored the witness of inputs that now count as sensitive.
+    with secrecy.withholding(usage_errors=False):
+        now = _recount(sampler, audit, witness, trials, alpha)
+    return replace(now, finding=replace(now.finding, pair=None, event=None, event_words=None))
+
+
+def _recount(
+    sampler: Sampler, audit: Audit, witness: Stored, trials: tuple[int, int], alpha: float
+) -> Recount:
     assert witness.pair is not None and witness.event is not None
     claim, event = audit.claim, witness.event
     pair = Pair(*audit.inputs_from(witness.pair), witness.change, witness.kind)

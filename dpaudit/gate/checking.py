@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dpaudit import interrupts
 from dpaudit.claims import Claim
 from dpaudit.counts import Counts
 from dpaudit.engine import recounting
@@ -17,17 +18,17 @@ from dpaudit.engine.preparing import prepare
 from dpaudit.engine.recounting import Recount
 from dpaudit.engine.settings import MOST_RUNS
 from dpaudit.errors import INTERRUPTED, Dependent, Fault
-from dpaudit.gate import baseline, comparing, leaks
+from dpaudit.gate import comparing, leaks, progress
 from dpaudit.gate.baseline import Record, Witness
+from dpaudit.gate.drafts import drafts_of
 from dpaudit.gate.outcomes import Outcome
 from dpaudit.gate.running import Job
-from dpaudit.gate.shortening import shortened
 from dpaudit.neighbors import TableRows
 from dpaudit.report import words
 from dpaudit.report.causes import likely_cause
 from dpaudit.result import Finding, Result
+from dpaudit.sampling.dependencies import Watcher
 
-LARGEST_WITNESS = 250_000  # characters of JSON
 _SEARCHES_AFTER_A_CHANGE = 4  # times the entry's runs
 _KNOWN_LEAK_WEIGHT = 0.1  # of the runs that another witness gets: it is only shown
 
@@ -35,10 +36,10 @@ _KNOWN_LEAK_WEIGHT = 0.1  # of the runs that another witness gets: it is only sh
 def check(job: Job) -> Outcome:
     """Raises UsageError for an entry that cannot be audited."""
     started = time.perf_counter()
-    with contextlib.chdir(job.folder):
+    with contextlib.chdir(job.folder), contextlib.ExitStack() as stack:
+        uses = stack.enter_context(Watcher().watching()) if job.watches else []
         outcome = _Check(job).run()
-    if job.draws and outcome.result:
-        outcome.page = outcome.result.to_html()
+    outcome.files = [use.path for use in uses if not use.written]
     outcome.seconds = time.perf_counter() - started
     return outcome
 
@@ -51,25 +52,35 @@ class _Check:
         self.job, self.audit = job, replace(audit, name=entry.name)
         self.current = comparing.record_of(self.audit, entry.target)
         self.outcome = Outcome(entry.name, rows=[("claimed", f"{audit.claim}; {audit.relation}")])
+        self.outcome.sensitive = audit.subject.sensitive
         self.violations: list[Finding] = []  # among the recounts
         self.catchable: list[str] = []
         self.known_leaks_shown: set[str] = set()
         self.drawn = 0
+        self.interrupted = False  # while witnesses were counted
         self.changed = False  # whether a witness's rates are certified to have moved
 
     def run(self) -> Outcome:
         job, outcome = self.job, self.outcome
         if job.record:
             self._compare(job.record)
+        elif job.unrecorded:
+            outcome.add("out of date", job.unrecorded)
+            outcome.change = "not recorded"
+        self._save_progress()
+        if job.record:
             self._replay(job.record)
-        elif job.has_baseline:
-            outcome.add("out of date", "this audit is not in the baseline")
-            outcome.change = "new"
+            self._save_progress()
         outcome.result = result = self._search()
         self._judge(result)
+        if job.record and not job.update and not result.reason:
+            self._require_witness(job.record, result)
+        self._save_progress()
         interrupted = result.reason == INTERRUPTED
         if job.update and "violated" not in outcome.problems and not interrupted:
+            interrupts.release()
             witnesses = () if result.reason else self._record(result)
+            self._save_progress()
             outcome.record = replace(self.current, witnesses=witnesses)
             if job.record and outcome.problems == {"inconclusive"}:
                 outcome.record = job.record  # a run without verdict must not cost the witnesses
@@ -82,6 +93,12 @@ class _Check:
             self._state_power(result)
         return outcome
 
+    def _save_progress(self) -> None:
+        """Ctrl-C during a count takes effect here, once that count has been judged."""
+        progress.save(self.job.progress, self.outcome)
+        if self.interrupted:
+            raise KeyboardInterrupt
+
     def _compare(self, record: Record) -> None:
         for loosening in comparing.loosenings(record, self.current):
             self.outcome.add("loosened", loosening)
@@ -89,6 +106,14 @@ class _Check:
             self.outcome.add("out of date", misfit)
         if comparing.tightened(record, self.current) and not self.job.update:
             self._say("note", "The entry is stricter than its record. --update keeps it so.")
+
+    def _require_witness(self, record: Record, result: Result) -> None:
+        """A record that was made without a verdict has none, and would let any regression pass."""
+        if "values" in (*self.current.known_leaks, *(each.kind for each in record.witnesses)):
+            return
+        if any(draft.kind == "values" for draft in drafts_of(result)[0]):
+            why = "no values witness is recorded, so no regression could show, but one can be now"
+            self.outcome.add("out of date", why)
 
     def _count(
         self, purpose: str, witnesses: Sequence[Witness]
@@ -109,6 +134,9 @@ class _Check:
                     break
                 except Fault as fault:
                     counted.append((witness, fault))
+                except KeyboardInterrupt:  # what was counted before still stands
+                    self.interrupted = True
+                    break
                 else:
                     counted.append((witness, now))
             self.drawn += sampler.drawn
@@ -118,6 +146,8 @@ class _Check:
         # A file that has become sensitive, or another file, must not be shown through old rows.
         relation = self.current.neighbors
         if isinstance(relation, TableRows) and relation != record.neighbors:
+            if record.witnesses and not self.outcome.problems:
+                self.outcome.add("out of date", "the recorded witnesses are of other neighbours")
             return
         usable = []
         for witness in record.witnesses:
@@ -158,22 +188,20 @@ class _Check:
                 outcome.add("violated", f"the recorded {witness.kind} witness violates the claim")
             else:
                 outcome.add("regressed", f"the {witness.kind} witness leaks more than recorded")
-            shown = replace(
-                now.finding,
-                pair=witness.pair,
-                event_words=witness.event_words,
-                hits=now.counts.hits,
-            )
+            shown = replace(now.finding, hits=now.counts.hits)
+            if not outcome.sensitive:
+                shown = replace(shown, pair=witness.pair, event_words=witness.event_words)
             outcome.rows += words.witness(shown)[:-1]
             recorded = replace(shown, hits=then.hits, trials=then.trials)
             self._say("before", f"{before}: {words.counts(recorded)}")
             self._say("after", f"{after}: {words.counts(shown)}")
         elif now.one_sided and moved:
             how = "every" if any(now.counts.hits) else "no"
+            event = "withheld" if outcome.sensitive else witness.event_words
             outcome.add(
                 "out of date",
-                f"the event of the {witness.kind} witness ({witness.event_words}) now holds on "
-                f"{how} run, so it can show no regression",
+                f"the event of the {witness.kind} witness ({event}) now holds on {how} run, so it "
+                "can show no regression",
             )
         else:
             self._say("replayed", f"{witness.kind}: {before} recorded, {after} now")
@@ -211,27 +239,8 @@ class _Check:
                 self._say("known leak", f"{kind}: not seen in this run")
 
     def _record(self, result: Result) -> tuple[Witness, ...]:
-        drafts = []
-        for finding in result.findings:
-            if finding.pair is None or finding.event is None:
-                continue
-            draft = Witness(
-                kind=finding.kind,
-                change=finding.change,
-                pair=finding.pair,
-                event=shortened(finding.event),
-                event_words=finding.event_words or "",
-                hits=finding.hits,
-                trials=finding.trials,
-                alpha=finding.alpha,
-                upper_bound=math.inf,
-            )
-            if recounting.holds_opaque(draft.pair):
-                self._say("note", f"The {draft.kind} witness holds objects that JSON cannot store.")
-            elif baseline.size_of(draft) > LARGEST_WITNESS:
-                self._say("note", f"The {draft.kind} witness is too large to record.")
-            else:
-                drafts.append(draft)
+        drafts, notes = drafts_of(result)
+        self.outcome.rows += [("note", note) for note in notes]
         witnesses = []
         for draft, now in self._count("record", drafts):
             if isinstance(now, Fault):

@@ -1,5 +1,6 @@
 """Reads `[tool.dpaudit]`. Nothing that it names is imported here."""
 
+import contextlib
 import shlex
 import tomllib
 import typing
@@ -19,7 +20,7 @@ LEAST_RATE = 1e-9  # below this, 1 − share is too near 1 for a float
 BASELINE = "dpaudit-baseline.json"
 
 _EXAMPLE = '[[tool.dpaudit.audits]]\ntarget = "app.py:release"\nepsilon = 1.0\nruns = 400000'
-_GATE_KEYS = {"audits": list[dict[str, Any]], "false-alarm-rate": float, "baseline": str}
+_GATE_KEYS = {"audits": list[dict[str, Any]], "false-alarm-rate": float, "baseline": str | bool}
 _REFUSED = {
     "confidence": "The gate has one false-alarm-rate for all audits; set it under [tool.dpaudit].",
     "false-alarm-rate": "It is for the whole gate: set it under [tool.dpaudit].",
@@ -53,11 +54,22 @@ class Entry:
     settings: Settings
     allow_inconclusive: bool = False
 
+    @property
+    def files(self) -> list[str]:
+        """Every path that the entry may name, as far as can be told without importing anything."""
+        settings, place = self.settings, (self.target or "").rpartition(":")[0]
+        module = place.replace(".", "/")
+        words = settings.command or ()
+        with contextlib.suppress(ValueError):  # the audit will say what is wrong
+            words = shlex.split(words) if isinstance(words, str) else words
+        named = [place, f"{module}.py", f"{module}/__init__.py", settings.data, *words]
+        return [each for each in (*named, *settings.params.values()) if isinstance(each, str)]
+
 
 @dataclass(frozen=True)
 class Config:
     folder: Path  # targets and data are relative to it
-    baseline: Path
+    baseline: Path | None  # None where only the claims are checked
     rate: float
     entries: tuple[Entry, ...]
 
@@ -93,9 +105,11 @@ def read(path: Path) -> Config:
     name, count = Counter(entry.name for entry in entries).most_common(1)[0]
     if count > 1:
         raise UsageError(f"{count} audits of {path} are called {name!r}. Give each its own name.")
-    return Config(
-        path.parent.resolve(), path.parent / table.get("baseline", BASELINE), rate, entries
-    )
+    named = table.get("baseline", True)
+    if named == "":
+        raise UsageError(f"In {where}, baseline is empty. Name a file, or write baseline = false.")
+    baseline = path.parent / (BASELINE if named is True else named) if named else None
+    return Config(path.parent.resolve(), baseline, rate, entries)
 
 
 def _checked(table: Any, types: dict[str, Any], where: str) -> dict[str, Any]:

@@ -31,9 +31,10 @@ class Outcome:
     change: str = ""  # against the baseline, in a few words
     baseline_bound: float | None = None
     result: Result | None = None
-    page: str | None = None
     record: Record | None = None  # what `--update` would store
     seconds: float = 0.0
+    sensitive: bool = True  # until the prepared audit says otherwise
+    files: list[str] = field(default_factory=list)  # that it read, if those were watched
 
     def add(self, problem: Problem, why: str) -> None:
         self.problems.add(problem)

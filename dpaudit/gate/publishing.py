@@ -8,7 +8,11 @@ from xml.etree import ElementTree
 from dpaudit.gate.outcomes import Outcome
 from dpaudit.report import words
 
-_LONGEST_DETAILS = 8_000  # GitHub drops a summary of more than 1 MiB
+LARGEST_SUMMARY = 2**20  # bytes for one step, above which GitHub drops all of it
+_LONGEST_DETAILS = 8_000
+_LONGEST_TEXT = 1_000
+_HEADER = "| audit | outcome | claimed | certified | against the baseline |\n" + "|---" * 5 + "|\n"
+_CUT = "\nThere is no room here for the rest. The log has every audit.\n"
 
 
 def junit(outcomes: Sequence[Outcome], seed: int) -> str:
@@ -40,25 +44,43 @@ def _junit_tag(outcome: Outcome) -> str:
     return "skipped" if "inconclusive" in outcome.problems else "system-out"
 
 
-def markdown(outcomes: Sequence[Outcome], closing: str) -> str:
-    lines = ["## dpaudit gate", "", _escaped(closing), ""]
-    lines += ["| audit | outcome | claimed | certified | against the baseline |", "|---" * 5 + "|"]
-    for outcome in outcomes:
-        result = outcome.result
-        claimed = [str(result.claim), words.certified(result, result.claim)] if result else ["", ""]
-        cells = list(map(_escaped, [outcome.name, outcome.status, *claimed, outcome.change]))
-        cells[1] = f"**{cells[1]}**" if outcome.exit_status else cells[1]
-        lines.append(f"| {' | '.join(cells)} |")
-    for outcome in outcomes:
-        if outcome.problems or any(label == "known leak" for label, _ in outcome.rows):
-            details = outcome.details[:_LONGEST_DETAILS]
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", details))])
-            lines += ["", f"### {_escaped(outcome.name)}", "", f"{fence}text", details, fence]
-    return "\n".join(lines) + "\n\n"
+def markdown(outcomes: Sequence[Outcome], closing: str, room: int = LARGEST_SUMMARY) -> str:
+    """At most `room` bytes, and empty if not even the verdict fits. Failures are kept first."""
+    head = f"\n## dpaudit gate\n\n{_escaped(closing)}\n\n{_HEADER}"
+    room -= len(f"{head}{_CUT}\n".encode())
+    if room < 0:
+        return ""
+    parts = [(outcome, show(outcome)) for show in (_row, _details) for outcome in outcomes]
+    kept = [""] * len(parts)
+    # The rows of all failures, then their details, and then the same for the other audits.
+    rank = [
+        (not o.exit_status, at // len(outcomes), o.exit_status) for at, (o, _) in enumerate(parts)
+    ]
+    for at in sorted(range(len(parts)), key=rank.__getitem__):
+        if (size := len(parts[at][1].encode())) > room:
+            return f"{head}{''.join(kept)}{_CUT}\n"
+        kept[at], room = parts[at][1], room - size
+    return f"{head}{''.join(kept)}\n"
+
+
+def _row(outcome: Outcome) -> str:
+    result = outcome.result
+    claimed = [str(result.claim), words.certified(result, result.claim)] if result else ["", ""]
+    cells = list(map(_escaped, [outcome.name, outcome.status, *claimed, outcome.change]))
+    cells[1] = f"**{cells[1]}**" if outcome.exit_status else cells[1]
+    return f"| {' | '.join(cells)} |\n"
+
+
+def _details(outcome: Outcome) -> str:
+    if not (outcome.problems or any(label == "known leak" for label, _ in outcome.rows)):
+        return ""
+    details = outcome.details[:_LONGEST_DETAILS]
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", details))])
+    return f"\n### {_escaped(outcome.name)}\n\n{fence}text\n{details}\n{fence}\n"
 
 
 def _escaped(text: str) -> str:
     """CommonMark lets a backslash escape any ASCII punctuation; these few never need it."""
     special = set(string.punctuation) - set(".,:;=/'\"%?-")
-    one_line = words.printable(text).replace("\n", " ")
+    one_line = words.shortened(text, _LONGEST_TEXT).replace("\n", " ")
     return "".join(f"\\{c}" if c in special else c for c in one_line)

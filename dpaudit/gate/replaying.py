@@ -1,20 +1,21 @@
 """A stored result's witnesses against today's code, to confirm a report or a fix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dpaudit import bounds, power
+from dpaudit import bounds, interrupts, power
 from dpaudit.claims import Claim
 from dpaudit.composition import MAX_TIMES
+from dpaudit.damage import corrected
 from dpaudit.engine import recounting
 from dpaudit.engine.auditing import Audit
 from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import LEAST_RUNS, MOST_RUNS, Settings, require_whole
-from dpaudit.errors import Dependent, Fault, UsageError
+from dpaudit.errors import INTERRUPTED, Dependent, Fault, UsageError
 from dpaudit.neighbors import OwnPairs, Recorded, TableRows
 from dpaudit.report import words
 from dpaudit.result import Finding, Result
@@ -23,14 +24,23 @@ CHANCE = 0.99  # of seeing the stored leak again, below which a replay cannot pa
 _GROWTH = np.geomspace(1e-6, 1e4, 800)  # of the stored counts
 _MOST_DEFAULT_GROWTH = 30
 _LEAST_DEFAULT_RUNS = 400  # for each witness
+_Prepare = Callable[[Any, Settings], Audit]
 
 
-def replay(stored: Result, target: Any = None, *, isolate: bool = False, **keywords: Any) -> Result:
+def replay(
+    stored: Result,
+    target: Any = None,
+    *,
+    isolate: bool = False,
+    prepare: _Prepare = prepare,
+    **keywords: Any,
+) -> Result:
     """Test the stored claim on the stored witnesses, with fresh runs.
 
     This imports and runs the result's target, unless `target` or `command` is given in its place.
-    The other keywords are `runs`, `confidence`, `seed`, `jobs`, `timeout` and `data`.
+    The other keywords are `runs`, `confidence`, `seed`, `jobs`, `timeout`, `data` and `encoding`.
     """
+    stored = corrected(stored)
     if stored.guesses or isinstance(stored.neighbors, Recorded):
         raise UsageError(
             "This result is of recorded outputs, so it has no code to run. Record new outputs, "
@@ -38,7 +48,7 @@ def replay(stored: Result, target: Any = None, *, isolate: bool = False, **keywo
         )
     if not stored.findings:
         raise UsageError(f"The result has no witness to replay. Audit {stored.name} again.")
-    audit = _prepared(stored, target, keywords)
+    audit = _prepared(stored, target, keywords, prepare)
     alpha = (1 - audit.settings.confidence) / len(stored.findings)
     needs = [_runs_needed(finding, stored.claim, alpha) for finding in stored.findings]
     if any(finding.pair is None or finding.event is None for finding in stored.findings):
@@ -52,7 +62,7 @@ def replay(stored: Result, target: Any = None, *, isolate: bool = False, **keywo
     return _recount(stored, audit, needs, alpha, isolate)
 
 
-def _prepared(stored: Result, target: Any, keywords: dict[str, Any]) -> Audit:
+def _prepared(stored: Result, target: Any, keywords: dict[str, Any], prepare: _Prepare) -> Audit:
     if target is None and keywords.get("command") is None:
         if program := stored.settings.get("command"):
             raise UsageError(
@@ -72,6 +82,11 @@ def _prepared(stored: Result, target: Any, keywords: dict[str, Any]) -> Audit:
     kept = {name: stored.settings.get(name) for name in ("known_leaks", "timeout")}
     inherited = kept | {"claim": stored.claim, "params": stored.params} | _inputs(stored, keywords)
     audit = prepare(target, Settings.of(inherited | keywords))
+    if isinstance(stored.neighbors, OwnPairs) and not isinstance(audit.relation, OwnPairs):
+        raise UsageError(
+            "The result does not hold its pairs, since they are sensitive, and the mechanism "
+            "registers none. Audit it again, from Python."
+        )
     # The stored claim is already for all the releases together.
     times = stored.settings.get("compose")
     require_whole("compose", times, 1, MAX_TIMES)
@@ -85,13 +100,14 @@ def _inputs(stored: Result, keywords: dict[str, Any]) -> dict[str, Any]:
     if isinstance(relation, TableRows):
         if (data := keywords.get("data", stored.settings.get("data"))) is None:
             raise UsageError("The result does not hold its table. Name the file with --data.")
-        domains = {name: stored.settings.get(name) for name in ("fields", "finite")}
+        kept = {name: stored.settings.get(name) for name in ("fields", "finite", "encoding")}
         # The relation has the file's hash, so a changed file is refused.
-        return {"neighbors": relation, "data": data, "public_data": relation.public, **domains}
+        return {"neighbors": relation, "data": data, "public_data": relation.public, **kept}
     if "data" in keywords:
         raise UsageError("This result is not of a table. Remove --data.")
     if isinstance(relation, OwnPairs):
-        return {"neighbors": [finding.pair for finding in stored.findings]}
+        pairs = [finding.pair for finding in stored.findings]
+        return {} if any(pair is None for pair in pairs) else {"neighbors": pairs}
     return {"neighbors": relation}
 
 
@@ -136,6 +152,14 @@ def _recount(
             except Fault as fault:
                 (notes if old.kind in known else reasons).append(str(fault))
                 continue
+            except KeyboardInterrupt:  # what was counted before still stands
+                reasons.insert(0, INTERRUPTED)
+                break
+            except UsageError as error:
+                if not any(finding.violated for finding in findings):
+                    raise
+                reasons.append(str(error))
+                continue
             findings.append(now.finding)
             if old.kind in known:
                 continue
@@ -143,10 +167,18 @@ def _recount(
                 reasons.append(_too_few(need / default * sum(defaults)))
             elif old.kind == "values":
                 reasons += _why_empty(old, now, claim, stored.verdict == "violated")
+        interrupts.hold()
+    if all(finding.kind in known for finding in findings):
+        reasons.append(
+            "No witness was counted but those of known leaks. Audit the mechanism again."
+        )
+    if stored.verdict == "inconclusive":
+        reasons.append("The stored audit had no verdict to confirm. Audit the mechanism again.")
     result = recounting.result_of(audit, findings, sampler.drawn, next(iter(reasons), None))
     if result.verdict == "no_violation_found":
         notes.append("Only the stored witnesses were tested. A new audit may find another.")
-    settings = {name: value for name, value in stored.settings.items() if name != "stop_early"}
+    dropped = ("stop_early", "pair") if result.sensitive else ("stop_early",)
+    settings = {name: value for name, value in stored.settings.items() if name not in dropped}
     return replace(
         result, notes=(*sampler.notes, *notes), settings=settings, repeatable=sampler.repeatable
     )

@@ -1,13 +1,15 @@
 """The whole gate. Each audit runs in a worker, and this process needs no statistics."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import contextlib
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dpaudit.engine.batch import in_workers
-from dpaudit.errors import Fault, UsageError, suggest
+from dpaudit.errors import INTERRUPTED, Fault, UsageError, suggest
 from dpaudit.files.writing import check_writable
-from dpaudit.gate import baseline
+from dpaudit.gate import baseline, progress
 from dpaudit.gate.baseline import Record
 from dpaudit.gate.config import Config, Entry
 from dpaudit.gate.outcomes import ACCEPTED_BY_UPDATE, Outcome
@@ -23,9 +25,10 @@ class Job:
     folder: Path
     share: float
     record: Record | None
-    has_baseline: bool
+    unrecorded: str | None  # why having no record is out of date, if it is
     update: bool
-    draws: bool
+    watches: bool  # whether to note the files that it reads
+    progress: Path | None
 
 
 Finished = Iterable[tuple[int, Outcome | Fault | UsageError]]
@@ -39,8 +42,13 @@ class Gate:
         self, config: Config, seed: int, *, update: bool = False, only: Sequence[str] = ()
     ) -> None:
         self.config, self.seed, self.update = config, seed, update
-        recorded = baseline.read(config.baseline)
-        self.has_baseline, self.recorded = recorded is not None, recorded or {}
+        if update and config.baseline is None:
+            raise UsageError(
+                "--update has nothing to record, since [tool.dpaudit] has baseline = false. Remove "
+                "one of the two."
+            )
+        recorded = baseline.read(config.baseline) if config.baseline else None
+        self._has_baseline, self.recorded = recorded is not None, recorded or {}
         configured = [entry.name for entry in config.entries]
         self._gone = [name for name in self.recorded if name not in configured]
         known = configured + self._gone
@@ -50,26 +58,35 @@ class Gate:
                 raise UsageError(f"The gate has no audit called {name!r}.{hint}")
         self.names = [name for name in known if name in only or not only]
         self._outcomes: dict[str, Outcome] = {}
-        if update:
+        if update and config.baseline:
             check_writable(config.baseline)
 
     def run(
-        self, *, jobs: int | None = None, draws: bool = False, runner: Runner = in_workers
-    ) -> Iterator[Outcome]:
-        """Outcomes as they come."""
+        self, *, jobs: int | None = None, watches: bool = False, runner: Runner = in_workers
+    ) -> Generator[Outcome, None, None]:
+        """Outcomes as they come. If it is closed early, the other audits count as interrupted."""
         entries = [entry for entry in self.config.entries if entry.name in self.names]
         spare_cores = jobs is None and len(entries) < usable_cores()
         each = None if spare_cores else max((jobs or 1) // max(len(entries), 1), 1)
-        work = [self._job(entry, each, draws) for entry in entries]
-        for name in self._gone:
-            if name in self.names:
-                outcome = Outcome(name, change="removed")
-                outcome.add("gone", "this audit is in the baseline, and not in the configuration")
-                yield self._settled(outcome)
-        for position, done in runner(_check, work, jobs):
-            yield self._settled(
-                done if isinstance(done, Outcome) else _lost(entries[position], done)
-            )
+        gone = [Outcome(name, change="removed") for name in self._gone if name in self.names]
+        for outcome in gone:
+            outcome.add("gone", "this audit is in the baseline, and not in the configuration")
+            self._settled(outcome)
+        with _private_folder() as folder:
+            work = [
+                self._job(entry, each, watches, folder and folder / str(position))
+                for position, entry in enumerate(entries)
+            ]
+            try:
+                yield from gone
+                for position, done in runner(_check, work, jobs):
+                    yield self._settled(
+                        done if isinstance(done, Outcome) else _lost(work[position], done)
+                    )
+            finally:
+                for job in work:
+                    if job.entry.name not in self._outcomes:
+                        self._settled(_lost(job, Fault(INTERRUPTED)))
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -82,13 +99,13 @@ class Gate:
 
     def save(self) -> bool:
         """Write the new baseline, if that was asked for and every audit allows it."""
-        if not self.update or self.exit_status:
+        if not (self.update and self.config.baseline) or self.exit_status:
             return False
         kept = [record for name, record in self.recorded.items() if name not in self.names]
         baseline.write(self.config.baseline, kept + [o.record for o in self.outcomes if o.record])
         return True
 
-    def _job(self, entry: Entry, jobs: int | None, draws: bool) -> Job:
+    def _job(self, entry: Entry, jobs: int | None, watches: bool, progress: Path | None) -> Job:
         own = entry.settings
         settings = replace(
             own, seed=self.seed if own.seed is None else own.seed, jobs=own.jobs or jobs
@@ -98,9 +115,20 @@ class Gate:
             self.config.folder,
             self.config.share,
             self.recorded.get(entry.name),
-            self.has_baseline,
+            self._unrecorded(),
             self.update,
-            draws,
+            watches,
+            progress,
+        )
+
+    def _unrecorded(self) -> str | None:
+        if self._has_baseline:
+            return "this audit is not in the baseline"
+        if self.config.baseline is None or self.update:
+            return None
+        return (
+            f"there is no {self.config.baseline}, so no regression could show. To check the claims "
+            "alone, write baseline = false in [tool.dpaudit]"
         )
 
     def _settled(self, outcome: Outcome) -> Outcome:
@@ -116,13 +144,22 @@ def _check(job: Job) -> Outcome:
     return check(job)
 
 
-def _lost(entry: Entry, error: Fault | UsageError) -> Outcome:
-    """Nothing was compared with the record, so `allow-inconclusive` does not excuse this."""
-    outcome = Outcome(entry.name)
+@contextlib.contextmanager
+def _private_folder() -> Iterator[Path | None]:
+    """None on a full disk, which must not keep the gate from its verdict."""
+    with contextlib.ExitStack() as stack:
+        folder = None
+        with contextlib.suppress(OSError):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dpaudit-")))
+        yield folder
+
+
+def _lost(job: Job, error: Fault | UsageError) -> Outcome:
+    """What it had found stands. `allow-inconclusive` does not excuse what it never finished."""
+    outcome = progress.load(job.progress) or Outcome(job.entry.name)
     if isinstance(error, UsageError):
         outcome.add("misconfigured", str(error))
     else:
-        settings = entry.settings
-        sensitive = settings.data is not None and not settings.public_data
-        outcome.add("inconclusive", error.message if sensitive else str(error))
+        withheld = outcome.sensitive and not job.entry.settings.public_data
+        outcome.add("inconclusive", error.message if withheld else str(error))
     return outcome

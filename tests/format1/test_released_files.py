@@ -54,6 +54,7 @@ def test_a_witness_is_replayed_with_the_rates_that_it_had(name, folder, monkeypa
     program = {"command": [sys.executable, "respond.py"]} if stored.target is None else {}
     replayed = replaying.replay(stored, seed=2, jobs=1, **program)
     assert replayed.verdict == stored.verdict, replayed.reason
+    assert not replayed.sensitive or all(each.pair is None for each in replayed.findings)
     if stored.findings[0].event is None:
         return
     for old, new in zip(stored.findings, replayed.findings, strict=True):

@@ -43,8 +43,9 @@ class Project:
             ["[[tool.dpaudit.audits]]", f'target = "{self.module}.py:{function}"', *lines, ""]
         )
 
-    def configure(self, *entries, rate=None):
-        head = f"[tool.dpaudit]\nfalse-alarm-rate = {rate}\n" if rate else ""
+    def configure(self, *entries, rate=None, baseline=None):
+        head = "[tool.dpaudit]\n" + (f"false-alarm-rate = {rate}\n" if rate else "")
+        head += f"baseline = {baseline}\n" if baseline else ""
         (self.folder / "pyproject.toml").write_text(head + "".join(entries or [self.entry()]))
 
     def change(self, **values):

@@ -25,6 +25,17 @@ def test_junit_tells_failures_from_errors():
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == list("4111")
 
 
+@given(st.integers(0, 60_000), st.integers(0, 12))
+def test_a_summary_fits_its_room_in_bytes_and_keeps_failures_first(room, count):
+    outcomes = [Outcome(f"passed {n} " + "ε" * 300) for n in range(count)]
+    outcomes += [Outcome(f"worse {n}", {"regressed"}, rows=[("why", "漢" * 9000)]) for n in (1, 2)]
+    text = markdown(outcomes, "Failed.", room)
+    assert len(text.encode()) <= room
+    assert text.count("```") % 2 == 0
+    assert room < 400 or ("Failed." in text and "| worse 2 | **regressed**" in text)
+    assert ("no room" in text) == (text not in ("", markdown(outcomes, "Failed.")))
+
+
 @given(AWKWARD)
 def test_users_text_stays_text(text):
     outcomes = [Outcome(text, {"violated"}, rows=[("why", text)])]

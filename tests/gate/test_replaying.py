@@ -2,6 +2,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import dpaudit
@@ -93,6 +94,36 @@ def test_a_result_without_a_violation_replays_as_an_audit_would():
     assert replay(stored, counting(0.5)).exit_status == 0
     assert replay(stored, counting(0.5), runs=50).exit_status == 3
     assert replay(stored, counting(2)).exit_status == 1
+
+
+def test_a_replay_that_counts_nothing_that_decides_is_no_pass():
+    stored = stored_audit(counting(1.5), known_leaks=["values"])
+    for mechanism in (counting(1.5), lambda data: 1 / 0):
+        assert "known leaks" in replay(stored, mechanism).reason
+
+
+def test_a_result_without_a_verdict_can_show_a_leak_and_confirm_nothing():
+    stored = replace(stored_audit(counting(0.5)), verdict="inconclusive", reason="Interrupted.")
+    assert replay(stored, counting(0.5), runs=20_000).exit_status == 3
+    assert replay(stored, counting(3), runs=20_000).exit_status == 1
+
+
+def test_an_interrupt_keeps_the_violation_that_was_counted_before(leaky):
+    def release(data, *, rng, n_runs):
+        if len(data) > 2:
+            raise KeyboardInterrupt
+        return counting(1.5)(data, rng=rng, n_runs=n_runs)
+
+    later = replace(leaky.findings[0], kind="edge-inputs", pair=(np.zeros(3), np.zeros(4)))
+    assert replay(replace(leaky, findings=(*leaky.findings, later)), release).exit_status == 1
+    assert "interrupted" in replay(replace(leaky, findings=(later,)), release).reason
+
+
+def test_sensitive_pairs_cannot_be_replayed_from_a_file():
+    people = pd.DataFrame({"name": ["Zebedee", "Yolanda"]})
+    stored = stored_audit(counting(1.5), neighbors=[(people[:1], people)], pair=None)
+    with pytest.raises(UsageError, match="does not hold its pairs"):
+        replay(stored, counting(1.5))
 
 
 def test_the_stored_target_parameters_and_composition_are_used():

@@ -22,11 +22,82 @@ def edit_witness(project, **changes):
     project.baseline.write_text(json.dumps(tree))
 
 
-def test_without_a_baseline_the_claim_is_checked_and_nothing_is_written(project):
+@pytest.mark.parametrize("only", [(), ["count"]])
+@pytest.mark.parametrize("loss", ["deleted", "emptied", "misspelt"])
+def test_a_lost_baseline_is_out_of_date_and_the_claim_is_still_checked(recorded, loss, only):
+    path = '"dpaudit-baselin.json"' if loss == "misspelt" else None
+    recorded.configure(recorded.entry(allow_inconclusive="true"), baseline=path)
+    if loss == "deleted":
+        recorded.baseline.unlink()
+    elif loss == "emptied":
+        recorded.baseline.write_text('{"format": 1, "audits": []}')
+    before = set(recorded.folder.glob("*.json"))
+    recorded.change(EPSILON=0.9)
+    assert failures(recorded.gate(only=only)) == (3, [["out of date"]])
+    recorded.change(EPSILON=1.5)
+    assert failures(recorded.gate(only=only)) == (1, [["violated", "out of date"]])
+    assert set(recorded.folder.glob("*.json")) == before
+
+
+def test_baseline_false_checks_the_claims_alone_and_records_nothing(project):
+    project.configure(baseline="false")
+    project.baseline.write_text("never read")
     assert failures(project.gate()) == (0, [[]])
     project.change(EPSILON=1.5)
     assert failures(project.gate()) == (1, [["violated"]])
-    assert not project.baseline.exists()
+    with pytest.raises(UsageError, match="nothing to record"):
+        project.gate(update=True)
+
+
+def test_baseline_true_is_the_usual_file_and_an_empty_name_is_refused(recorded):
+    recorded.configure(baseline="true")
+    assert "replayed" in recorded.gate().outcomes[0].details
+    recorded.configure(baseline='""')
+    with pytest.raises(UsageError, match="baseline is empty"):
+        recorded.gate()
+
+
+def test_a_record_made_without_a_verdict_is_out_of_date_once_there_is_one(project):
+    project.configure(project.entry(allow_inconclusive="true"))
+    project.gate()
+    project.change(STATE="raising")
+    assert project.gate(update=True).exit_status == 0
+    assert not witnesses(project)
+    assert project.gate().exit_status == 0
+    project.change(STATE="working", EPSILON=0.9)
+    assert failures(project.gate()) == (3, [["out of date"]])
+    assert project.gate(update=True).exit_status == 0
+    assert witnesses(project)
+
+
+REGISTERED = """
+import pandas as pd
+import dpaudit
+
+PEOPLE = pd.DataFrame({"name": ["Zebedee", "Yolanda"]})
+
+@dpaudit.mechanism(claim=dpaudit.PureDP(1), neighbors=[(PEOPLE[:1], PEOPLE)])
+def people(data, *, rng, n_runs):
+    return release(data, rng=rng, n_runs=n_runs)
+"""
+
+
+def test_registered_tables_are_withheld_even_where_the_baseline_holds_them(project):
+    with (project.folder / f"{project.module}.py").open("a") as file:
+        file.write(REGISTERED)
+    project.configure(project.entry("people", pair=None, public_data="true"))
+    project.gate(update=True)
+    assert "Zebedee" in project.baseline.read_text()
+    project.configure(project.entry("people", pair=None))
+    project.change(EPSILON=1.5)
+    (outcome,) = project.gate().outcomes
+    assert "the recorded values witness violates" in outcome.details
+    assert "Zebedee" not in outcome.details + outcome.result.to_json()
+    assert "event" not in dict(outcome.rows)
+    project.change(EPSILON=0.5)
+    assert project.gate(update=True).exit_status == 0
+    assert "Zebedee" not in project.baseline.read_text()
+    assert project.gate().exit_status == 0
 
 
 def test_the_recorded_bound_is_just_above_the_truth_and_a_pass_states_its_power(recorded):
