@@ -219,10 +219,9 @@ class Checkpoint:
         """Nothing sensitive is put on disk to save a few runs that take no time."""
         if self._file or not self.sensitive:
             return True
-        tallies = [tally for _, tally in self._unsaved]
-        return sum(tally.seconds for tally in tallies) > SECONDS_BEFORE_SAVING or sum(
-            tally.runs for tally in tallies
-        ) > _SHARE_WORTH_SAVING * (self.budget or 0)
+        seconds = sum(tally.seconds for _, tally in self._unsaved)
+        runs = sum(tally.runs for _, tally in self._unsaved)
+        return seconds > SECONDS_BEFORE_SAVING or runs > _SHARE_WORTH_SAVING * (self.budget or 0)
 
     def _write(self) -> bool:
         header = {

@@ -27,7 +27,7 @@ def release(data, source, own=False, *, rng, n_runs):
     elif source == "file":
         scale = float(open("scale.txt").read())
     else:
-        scale = float(os.environ["SCALE"]) if data[0] else 1
+        scale = float(os.environ["SCALE"].split()[int(data[0])])
     return data[0] + (np.random.default_rng() if own else rng).laplace(0, scale, n_runs)
 """
 PROGRAM = """
@@ -52,7 +52,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "scale.txt").write_text("1")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path / "lib")
-    monkeypatch.setenv("SCALE", "1")
+    monkeypatch.setenv("SCALE", "1 1")
     monkeypatch.setenv("DPAUDIT_CHECKPOINTS", str(tmp_path / "kept"))
     yield tmp_path
     for name in ("changing_app", "changing_helper"):
@@ -104,7 +104,9 @@ def test_a_change_while_the_audit_ran(folder):
         run(params=params, resume=True)
 
 
-@pytest.mark.parametrize(("own", "scale"), [(False, "1.001"), (True, "0.3")])
+@pytest.mark.parametrize(
+    ("own", "scale"), [(False, "1 1.001"), (False, "1.001 1"), (True, "1 0.3")]
+)
 def test_a_change_in_the_environment_that_shows_on_one_input(folder, monkeypatch, own, scale):
     params = {"source": "environment", "own": own}
     cut_short(folder, params=params)
