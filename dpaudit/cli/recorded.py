@@ -11,7 +11,7 @@ _PUBLIC = shared.flag("public_data", bool, None, "The files are not sensitive: s
 _COMMON = [shared.ENCODING, _PUBLIC, *shared.CLAIM, *shared.STATISTICS, *shared.OUTPUT]
 _SAMPLES = [
     shared.flag("columns", list[str], "NAME", "A column of outputs; repeatable.", "--column"),
-    shared.flag("as_written", bool, None, "Unequal precision is the mechanism's, not the files'."),
+    shared.flag("as_written", bool, None, "Unequal precision or spelling is the mechanism's."),
 ]
 
 

@@ -124,6 +124,7 @@ def _table_flags(relation: TableRows, settings: dict[str, Any]) -> list[str]:
     if "data" not in settings:
         raise _NoFlag
     words = ["--neighbors", relation.change, f"--data={settings['data']}"]
+    words += [f"--encoding={settings['encoding']}"] if "encoding" in settings else []
     words += [f"--unit={relation.unit}"] if relation.unit else []
     words += ["--public-data"] if relation.public else []
     words += ["--finite"] if "finite" in settings else []

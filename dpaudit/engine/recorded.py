@@ -41,6 +41,7 @@ def command_for(
         return None
     files = [f"./{each.name}" if each.name.startswith("-") else each.name for each in recordings]
     statistics = ["--confidence", repr(result.confidence), "--seed", str(result.seed)]
-    reading = [f"--encoding={recordings[0].encoding}"] if recordings[0].encoding else []
-    reading += [] if recordings[0].sensitive else ["--public-data"]
+    source = recordings[0].source
+    reading = [f"--encoding={source.encoding}"] if source.encoding else []
+    reading += [] if source.sensitive else ["--public-data"]
     return ("dpaudit", name, *files, *flags, *reading, *claim_flags(result.claim), *statistics)

@@ -37,12 +37,14 @@ def audit_samples(
     """Test a claim on the outputs of independent runs on D and on D′, a run in each row.
 
     Each side is a path, a DataFrame, an array or a list. `columns` names the outputs, if not all
-    columns are. `as_written` says that both sides were saved alike, so that unequal precision is
-    the mechanism's doing. The other keywords are the claim's, `confidence` and `seed`.
+    columns are. `as_written` says that both sides were saved alike, so that unequal precision or
+    spelling is the mechanism's doing. The result quotes no output, unless `public_data` is true.
+    The other keywords are the claim's, `confidence`, `seed` and `encoding`.
     """
     settings, claim = settings_and_claim(keywords)
     named = [columns] if isinstance(columns, str) else list(map(str, columns or ()))
-    read = partial(load, encoding=settings.encoding, sensitive=not settings.public_data)
+    sensitive = settings.sensitive
+    read = partial(load, encoding=settings.encoding, sensitive=sensitive, expected=named)
     recordings = read(first, "first"), read(second, "second")
     matched = match(*recordings, named, ideal=claim.ideal_arithmetic, as_written=as_written)
     names = tuple(each.name for each in recordings)
@@ -57,17 +59,18 @@ def audit_samples(
     )
     source.notes += matched.notes
     # The search takes its share of the shorter side from each. The last round counts all the rest.
-    budget = 2 * min(len(each.table) for each in recordings)
+    budget = 2 * int(min(map(source.available, pair.inputs)))
     alpha = 1 - settings.confidence
     rounds = Rounds(source, GivenPairs([pair]), claim, runs=lambda: budget, alpha=alpha, seed=seed)
     with threadpool_limits(limits=1):  # a sum split among threads can round differently
         result = conclude(
             rounds,
+            sensitive=sensitive,
             name=" vs ".join(names),
             neighbors=Recorded(files=names, sha256=tuple(each.sha256 for each in recordings)),
             confidence=float(settings.confidence),
             seed=seed,
-            settings={"columns": list(matched.columns), "as_written": as_written},
+            settings={"columns": matched.shown, "as_written": as_written},
         )
     flags = [f"--column={name}" for name in named] + ["--as-written"] * as_written
     return replace(

@@ -32,14 +32,13 @@ def table_for(settings: Settings, registered: Any) -> Table:
                 f"--{key.replace('_', '-')} does not apply to a table. Declare the values of a "
                 "column with --field COLUMN=LO..HI or --field COLUMN=A,B,C."
             )
-    frame, sha256, path = _frame(settings.data, sensitive=not settings.public_data)
-    unit = settings.unit
-    if isinstance(declared, TableRows):  # as a result has it
-        if declared.sha256 != sha256:
-            raise UsageError(f"{path} has changed: its SHA-256 was {declared.sha256[:12]}….")
-        unit = declared.unit if unit is None else unit
+    unit = getattr(declared, "unit", None) if settings.unit is None else str(settings.unit)
+    fields = _by_column(settings.fields)
+    frame, sha256, path = _frame(settings, expected=(*map(str, fields), *([unit] if unit else [])))
+    if isinstance(declared, TableRows) and declared.sha256 != sha256:  # as a result has it
+        raise UsageError(f"{path} has changed: its SHA-256 was {declared.sha256[:12]}….")
     if unit is not None:
-        unit = find_column(frame, str(unit), path)
+        unit = find_column(frame, unit, path)
         frame = _with_usable_unit(frame, unit, path)
     if (len(frame) if unit is None else frame[unit].nunique()) < 2:
         raise UsageError(f"{path} needs more than one {unit or 'row'}.")
@@ -47,7 +46,7 @@ def table_for(settings: Settings, registered: Any) -> Table:
         raise UsageError(f"{path} has nothing to replace but {unit!r}. Use add-remove neighbours.")
     relation = TableRows(change=change, sha256=sha256, unit=unit, public=settings.public_data)
     finite = settings.finite or getattr(declared, "finite", False)
-    return Table(frame, relation, _domains(settings.fields, frame, path), finite)
+    return Table(frame, relation, _domains(fields, frame, path), finite)
 
 
 def given_pair(table: Table, first: Any, second: Any) -> Pair:
@@ -74,11 +73,16 @@ def _change(declared: Any) -> str:
     )
 
 
-def _frame(data: Any, sensitive: bool) -> tuple[pd.DataFrame, str, Path]:
+def _frame(settings: Settings, expected: tuple[str, ...]) -> tuple[pd.DataFrame, str, Path]:
+    data = settings.data
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         sha256 = sha256_of(path)
-        return _read(path, sha256, sensitive), sha256, path
+        return (
+            _read(path, sha256, settings.encoding, not settings.public_data, expected),
+            sha256,
+            path,
+        )
     if not isinstance(data, pd.DataFrame):
         raise UsageError(
             f"data is a file's path or a pandas DataFrame, not a {type(data).__name__}."
@@ -97,9 +101,11 @@ def _frame(data: Any, sensitive: bool) -> tuple[pd.DataFrame, str, Path]:
 
 
 @functools.lru_cache(maxsize=1)
-def _read(path: Path, sha256: str, sensitive: bool) -> pd.DataFrame:
+def _read(
+    path: Path, sha256: str, encoding: str | None, sensitive: bool, expected: tuple[str, ...]
+) -> pd.DataFrame:
     """The audits of one command share a table."""
-    frame = read_table(path, sensitive=sensitive)
+    frame = read_table(path, encoding=encoding, sensitive=sensitive, expected=expected)
     frame.attrs = {}
     return frame
 
@@ -117,13 +123,15 @@ def _with_usable_unit(frame: pd.DataFrame, unit: str, path: Path) -> pd.DataFram
     return frame.assign(**{unit: people})
 
 
-def _domains(fields: Any, frame: pd.DataFrame, path: Path) -> dict[str, Domain]:
-    if not isinstance(fields, Mapping):
-        if isinstance(fields, str) or not all(
-            isinstance(f, str) and "=" in f for f in fields or ()
-        ):
-            raise UsageError("With --data, a field names its column: --field age=0..100.")
-        fields = dict(text.split("=", 1) for text in fields or ())
+def _by_column(fields: Any) -> Mapping[Any, Any]:
+    if isinstance(fields, Mapping):
+        return fields
+    if isinstance(fields, str) or not all(isinstance(f, str) and "=" in f for f in fields or ()):
+        raise UsageError("With --data, a field names its column: --field age=0..100.")
+    return dict(text.split("=", 1) for text in fields or ())
+
+
+def _domains(fields: Mapping[Any, Any], frame: pd.DataFrame, path: Path) -> dict[str, Domain]:
     domains = {}
     for name, declared in fields.items():
         name = find_column(frame, str(name), path)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpaudit.files.json_lines import column_of
-from dpaudit.files.source import Columns, Source
+from dpaudit.files.columns import Cells, Coded, Columns, cells_of
+from dpaudit.files.source import Source
 
 _INTEGERS = {
     sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")
@@ -39,21 +39,23 @@ def read_npy(source: Source) -> Columns:
         grid = field.reshape(len(data), width)
         names += [name if width == 1 else f"{name or 'column'}_{i + 1}" for i in range(width)]
         columns += [_widened(grid[:, i], source) for i in range(width)]
-    return Columns(names, columns, None)
+    return Columns(names, columns)
 
 
-def _widened(values: np.ndarray, source: Source) -> np.ndarray:
+def _widened(values: np.ndarray, source: Source) -> Cells:
     kind = values.dtype.kind
     if kind == "b":
         return np.array(values)
     if kind in "iu":
-        return np.array(values, dtype=np.int64 if values.max(initial=0) < 2**63 else object)
+        fits = values.max(initial=0) < 2**63
+        return np.array(values, dtype=np.int64) if fits else Coded.of(values.tolist())
     if kind == "f" and values.itemsize <= 8:
         return np.array(values, dtype=float)
     if kind == "U":
-        return np.array(values, dtype=object)
+        return Coded.of(values.tolist())
     if kind == "M":
-        return pd.Series(values).astype(str).where(~np.isnat(values)).to_numpy(dtype=object)
+        texts = pd.Series(values).astype(str).to_numpy(dtype=object)
+        return Coded.of(np.where(np.isnat(values), np.array(None), texts))
     raise source.error(f"values of type {values.dtype.name} are not read. Save float64 or text.")
 
 
@@ -73,7 +75,7 @@ def read_parquet(source: Source) -> Columns:
             schema = select("*", "LIMIT 0").description
             kinds = {f"#{i}": kind.id for i, (_, kind, *_) in enumerate(schema, 1)}
             _check_unpacked_size(select, kinds, source)
-            return Columns([name for name, *_ in schema], _fetch(select, kinds, source), None)
+            return Columns([name for name, *_ in schema], _fetch(select, kinds, source))
     except duckdb.OutOfMemoryException:
         raise MemoryError from None
     except (duckdb.Error, UnicodeError):  # their text may quote the data
@@ -113,8 +115,8 @@ def _check_unpacked_size(select: Select, kinds: dict[str, str], source: Source) 
             source.check_size(size)
 
 
-def _fetch(select: Select, kinds: dict[str, str], source: Source) -> list[np.ndarray]:
-    columns: dict[str, np.ndarray] = {}
+def _fetch(select: Select, kinds: dict[str, str], source: Source) -> list[Cells]:
+    columns: dict[str, Cells] = {}
     plain = [column for column, kind in kinds.items() if _has_dtype(kind)]
     arrays = select(", ".join(plain)).fetchnumpy().values() if plain else []
     for column, values in zip(plain, arrays, strict=True):
@@ -123,11 +125,11 @@ def _fetch(select: Select, kinds: dict[str, str], source: Source) -> list[np.nda
         elif values.dtype.kind == "M":
             columns[column] = _widened(values.filled(np.datetime64("NaT")), source)
         else:
-            columns[column] = column_of(values.tolist())
+            columns[column] = cells_of(values.tolist())
     for column, kind in kinds.items():
         if column not in columns:
             cells = select(column if kind in _OBJECTS else f"{column}::VARCHAR").fetchall()
-            columns[column] = column_of([_from_decimal(cell) for (cell,) in cells])
+            columns[column] = cells_of([_from_decimal(cell) for (cell,) in cells])
     return [columns[column] for column in kinds]
 
 

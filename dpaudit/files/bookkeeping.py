@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+from dpaudit.files.columns import Cells, Coded, expanded
+
 _HEAD = 1024
 _FEWEST = 20  # rows, below which a pattern may be chance
 _NAME = re.compile(
@@ -16,8 +18,10 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d")
 _EPOCHS = [(1e9 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # the years 2001 to 2096
 
 
-def is_counter(cells: np.ndarray) -> bool:
+def is_counter(cells: Cells) -> bool:
     """Whether the cells count the rows, in any order, as independent runs would not."""
+    if isinstance(cells, Coded):
+        return False
     head = cells[:_HEAD]
     if cells.dtype.kind not in "iuf" or len(np.unique(head)) < max(len(head), _FEWEST):
         return False
@@ -36,32 +40,34 @@ def _evenly_spaced(cells: np.ndarray) -> bool:
     return bool(steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0))
 
 
-def resemblance(name: str, first: np.ndarray, second: np.ndarray) -> str | None:
+def resemblance(name: str, first: Cells, second: Cells) -> str | None:
     """What one of several columns looks like, if not like an output."""
     if _NAME.fullmatch(name):
         return "a record of how the runs were made, by its name"
     if _is_time(first) or _is_time(second):
         return "a timestamp"
-    heads = [set(map(repr, cells[:_HEAD].tolist())) for cells in (first, second)]
+    heads = [set(map(repr, expanded(cells[:_HEAD]).tolist())) for cells in (first, second)]
     if len(heads[0]) == len(heads[1]) == 1 and heads[0] != heads[1]:
         constant = _is_constant(first) and _is_constant(second)
         return "a label of the side: it has one value in each file" if constant else None
-    if all(isinstance(cell, str) for cell in first[:_HEAD]):
+    if all(isinstance(cell, str) for cell in expanded(first[:_HEAD])):
         unique = len(heads[0]) == len(first[:_HEAD]) >= _FEWEST
         return "an identifier: its texts all differ" if unique else None
+    if isinstance(first, Coded) or isinstance(second, Coded):
+        return None
     if _rises(first) and _rises(second) and (first[-1] < second[0] or second[-1] < first[0]):
         return "a clock: it rises through one file and then through the other"
     return None
 
 
-def _is_constant(cells: np.ndarray) -> bool:
-    distinct = set(map(repr, cells)) if cells.dtype.kind == "O" else np.unique(cells)
+def _is_constant(cells: Cells) -> bool:
+    distinct = set(map(repr, cells.values)) if isinstance(cells, Coded) else np.unique(cells)
     return len(distinct) == 1
 
 
-def _is_time(cells: np.ndarray) -> bool:
-    head = cells[:_HEAD]
-    if cells.dtype.kind not in "iuf":
+def _is_time(cells: Cells) -> bool:
+    head = expanded(cells[:_HEAD])
+    if head.dtype.kind not in "iuf":
         return all(isinstance(cell, str) and _DATE.match(cell) for cell in head)
     return any(low < head.min() and head.max() < high for low, high in _EPOCHS)
 

@@ -1,33 +1,40 @@
 """Reads JSON Lines: an object, an array or a bare value on each line."""
 
+import io
 import json
 import re
 from array import array
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from dpaudit.files.source import MAX_NESTING, Columns, Source
+from dpaudit.files.columns import Columns, of_records
+from dpaudit.files.source import MAX_NESTING, Source, count_of
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _BRACKET = re.compile(r"[\[\]{}]")
 
 
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise KeyError
+    return found
+
+
+_CAREFUL = json.JSONDecoder(object_pairs_hook=_object)
+
+
 def read_json_lines(source: Source) -> Columns:
-    source.check_shape(source.count_lines(), 1)
-    records, lines, cells = [], array("q"), 0
-    for number, line in enumerate(source.lines(), 1):
+    data, _ = source.text()
+    source.check_shape(count_of("\n", data) + count_of(",", data), 1)
+    records, lines = [], array("q")
+    for number, line in enumerate(map(bytes.decode, io.BytesIO(data)), 1):
         if line.strip():
-            cells += line.count(",") + 1
-            source.check_shape(cells, 1)
             records.append(_parse(line, number, source))
             lines.append(number)
-    if not all(isinstance(record, dict) and record for record in records):
-        return Columns(["value"], [column_of(records)], lines)
-    names = list({name: None for record in records for name in record})
-    source.check_shape(len(records), len(names))
-    return Columns(names, [column_of([r.get(name) for r in records]) for name in names], lines)
+    if all(type(record) is dict for record in records):
+        source.check_shape(len(records), len(set().union(*records)))
+    return of_records(records, lines)
 
 
 def _parse(line: str, number: int, source: Source) -> Any:
@@ -37,29 +44,17 @@ def _parse(line: str, number: int, source: Source) -> Any:
             depth += 1 if bracket[0] in "[{" else -1
             source.check_nesting(depth, number)
     try:
-        return msgspec.json.decode(line)
+        value = msgspec.json.decode(line)
+        if ":" not in line or line.count(":") == msgspec.json.encode(value).count(b":"):
+            return value
     except msgspec.DecodeError:
         pass
     try:
-        return json.loads(line)  # slower, but knows NaN and Infinity
+        return _CAREFUL.decode(line)  # slower, but knows NaN and Infinity, and sees every key
+    except KeyError:
+        raise source.error("an object has one key twice. Rename one of them.", number) from None
     except ValueError as error:
         cause = error.msg if isinstance(error, json.JSONDecodeError) else "a number is too long"
         raise source.error(
             f"this is not JSON ({cause}). Put one whole JSON value on each line.", number
         ) from None
-
-
-def column_of(values: list[Any]) -> np.ndarray:
-    """A plain dtype where one holds every value exactly, and objects otherwise."""
-    kinds = set(map(type, values))
-    if type(None) in kinds:
-        values = [np.nan if value is None else value for value in values]
-    if kinds == {bool}:
-        return np.array(values)
-    if kinds == {int} and min(values) >= -(2**63) and max(values) < 2**63:
-        return np.array(values, dtype=np.int64)
-    if kinds <= {int, float, type(None)} and (
-        int not in kinds or all(abs(value) <= 2**53 for value in values if type(value) is int)
-    ):
-        return np.array(values, dtype=float)
-    return np.fromiter(values, dtype=object, count=len(values))

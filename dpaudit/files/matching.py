@@ -1,70 +1,62 @@
 """Puts two recordings on one footing, so that how they were saved cannot pass for a leak."""
 
-import math
 from collections.abc import Sequence
-from decimal import Decimal
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from dpaudit.errors import UsageError
-from dpaudit.files import bookkeeping
-from dpaudit.files.cells import TRUTH, is_number
-from dpaudit.files.reading import find_column
-from dpaudit.files.recordings import UNNAMED, Recording
+from dpaudit.files import bookkeeping, precision
+from dpaudit.files.columns import UNNAMED, Cells, Coded, expanded, objects
+from dpaudit.files.header import folded
+from dpaudit.files.reading import find_name, listed
+from dpaudit.files.recordings import Recording
+from dpaudit.files.spellings import FEW, Comparison
 
-Sides = tuple[np.ndarray, np.ndarray]
-_SAMPLE = 2048
-_DIGITS_SAMPLE = 256  # printing numbers is slow, and a table may be wide
-_MANY = 32  # distinct values, above which outputs are taken for continuous
+Recordings = tuple[Recording, Recording]
+Sides = tuple[Cells, Cells]
 
 
 class Matched(NamedTuple):
     columns: dict[str, Sides]
+    shown: list[str]  # their names, if those cannot be data
     notes: list[str]
 
 
 def match(
     first: Recording, second: Recording, named: Sequence[str], *, ideal: bool, as_written: bool
 ) -> Matched:
-    """The output columns. `ideal` exempts low bits; `as_written` vouches for the precision."""
+    """The output columns. `ideal` exempts low bits; `as_written` vouches for the writing."""
     both = f"{first.name} and {second.name}"
-    same_format = Path(first.name).suffix.lower() == Path(second.name).suffix.lower()
-    matched = Matched({}, [])
-    pairs = _paired_names(first, second, named)
+    matched = Matched({}, [], [])
+    recordings = first, second = _with_runs_alone((first, second), as_written, matched.notes)
+    shown = _names_may_be_shown(recordings)
+    pairs = _paired_names(recordings, named, shown)
+    cells = [dict(zip(each.columns.names, each.columns.cells, strict=True)) for each in recordings]
+    numbers = {name: i for i, name in enumerate(first.columns.names, 1)}
     for name, other in pairs:
-        sides = _cells(first.table[name]), _cells(second.table[other])
-        where = f"{both}: column {name!r}"
+        label = repr(name) if shown or named else str(numbers[name])
+        alike = first.storage[name] == second.storage[other]
+        comparison = Comparison(recordings, label, alike=alike, as_written=as_written)
+        sides = comparison.of(cells[0][name], cells[1][other])
         if any(map(bookkeeping.is_counter, sides)):
             looks: str | None = "a row number"
         else:
             looks = None if named or len(pairs) == 1 else bookkeeping.resemblance(name, *sides)
         if looks:
             raise UsageError(
-                f"{where} looks like {looks}. Name the columns that the mechanism returned, each "
-                f"with --column NAME. The columns are {_listed(first)}."
+                f"{both}: column {label} looks like {looks}. Name the columns that the mechanism "
+                "returned, each with --column NAME. The columns are "
+                f"{listed(first.columns.names, shown)}."
             )
-        if sides[0].dtype != sides[1].dtype:
-            types = " and ".join(_type_name(cells) for cells in sides)
-            matched.notes.append(
-                f"Column {name!r} is stored as {types}. Values are compared, not their types, at "
-                "the precision of the narrower."
-            )
-        if not (same_format and sides[0].dtype == sides[1].dtype):
-            sides = _in_one_type(sides, where)
-        if not as_written and (unequal := _unequal_precision(*sides)):
-            if not (ideal and all(map(_is_fine_grained, sides))):
-                raise UsageError(
-                    f"{where} has {unequal}, and that alone would tell the files apart. Save both "
-                    "in the same way, with all their digits. If they were, the mechanism made the "
-                    "difference: add --as-written."
-                )
-            matched.notes.append(
-                f"Column {name!r} has {unequal}, too fine to matter to its values."
-            )
+        if not as_written:
+            _check_precision(sides, comparison, ideal)
         matched.columns[name] = sides
+        matched.shown.extend([name] if shown or named else [])
+        matched.notes.extend(comparison.notes)
+    if not named and (orders := _key_orders(recordings, as_written, matched.notes)):
+        matched.columns[" order of keys"] = orders  # no column's name starts with a space
     if first.sha256 == second.sha256 or all(_is_copy(*s) for s in matched.columns.values()):
         raise UsageError(
             f"{both} hold the same outputs. Give the runs on one input, and those on its neighbour."
@@ -72,15 +64,51 @@ def match(
     return matched
 
 
+def _with_runs_alone(recordings: Recordings, as_written: bool, notes: list[str]) -> Recordings:
+    """A row of separators alone is a spreadsheet's padding, or a run that returned nothing."""
+    empty = [each.columns.empty_rows for each in recordings]
+    if as_written or not any(map(len, empty)):
+        return recordings
+    if max(map(len, empty)) < FEW:
+        notes.append(f"{sum(map(len, empty))} row(s) with no value at all were left out.")
+        first, second = (replace(r, columns=r.columns.without_empty_rows()) for r in recordings)
+        return first, second
+    for recording, rows in zip(recordings, empty, strict=True):
+        if not len(rows) or rows[0] + len(rows) == len(recording.columns.cells[0]):
+            raise UsageError(
+                f"{recordings[0].name} and {recordings[1].name} have {len(empty[0]):,} and "
+                f"{len(empty[1]):,} rows with no value at all. If those are padding, delete them. "
+                "If they are runs that returned nothing, add --as-written."
+            )
+    return recordings
+
+
+def _names_may_be_shown(recordings: Recordings) -> bool:
+    """Keys are output. So may a first row be, unless it is the same header in both files."""
+    first, second = (each.columns for each in recordings)
+    if not recordings[0].sensitive:
+        return True
+    if any(each.key_orders is not None or each.header_in_doubt for each in (first, second)):
+        return False
+    return set(map(folded, first.names)) == set(map(folded, second.names))
+
+
 def _paired_names(
-    first: Recording, second: Recording, named: Sequence[str]
+    recordings: Recordings, named: Sequence[str], shown: bool
 ) -> list[tuple[str, str]]:
     def spelt(recording: Recording, name: str) -> str:
-        return find_column(recording.table, name, Path(recording.name))
+        return find_name(recording.columns.names, name, recording.source.path, shown=shown)
 
+    first, second = recordings
     if named:
         return list(dict.fromkeys((spelt(first, name), spelt(second, name)) for name in named))
-    ours, theirs = list(first.table), list(second.table)
+    ours, theirs = first.columns.names, second.columns.names
+    doubts = [each for each in recordings if each.columns.header_in_doubt]
+    if doubts and set(map(folded, ours)) != set(map(folded, theirs)):
+        raise doubts[0].source.error(
+            "this is ambiguous: it may be the header or a run. Give both files the same header.",
+            doubts[0].columns.header_in_doubt,
+        )
     if len(ours) == len(theirs) == 1 and UNNAMED in ours + theirs:
         return [(ours[0], theirs[0])]
     try:
@@ -89,115 +117,58 @@ def _paired_names(
         pairs = []
     if sorted(other for _, other in pairs) != sorted(theirs):
         raise UsageError(
-            f"The columns differ: {first.name} has {_listed(first)}, and {second.name} has "
-            f"{_listed(second)}. Give both the same names, or choose with --column NAME."
+            f"The columns differ: those of {first.name} are {listed(ours, shown)}, and those of "
+            f"{second.name} are {listed(theirs, shown)}. Give both the same names, or choose with "
+            "--column NAME."
         )
     return pairs
 
 
-def _listed(recording: Recording) -> str:
-    names = [repr(name[:40]) for name in recording.table.columns[:20]]
-    return ", ".join(names) + (", …" if recording.table.shape[1] > 20 else "")
+def _check_precision(sides: Sides, comparison: Comparison, ideal: bool) -> None:
+    if comparison.as_text and precision.may_be_thousands(*sides):
+        raise comparison.refusal("seems to have points between thousands in only one file")
+    if unequal := precision.unequal_precision(*sides):
+        if not (ideal and all(map(precision.is_fine_grained, sides))):
+            raise comparison.refusal(f"has {unequal}")
+        comparison.notes.append(
+            f"Column {comparison.label} has {unequal}, too fine to matter to its values."
+        )
 
 
-def _cells(column: pd.Series) -> np.ndarray:
-    cells = np.asarray(column)
-    return cells if cells.dtype.kind in "biufO" else column.astype(str).to_numpy(dtype=object)
-
-
-def _type_name(cells: np.ndarray) -> str:
-    return "text or mixed values" if cells.dtype.kind == "O" else cells.dtype.name
-
-
-def _in_one_type(sides: Sides, where: str) -> Sides:
-    """The same function of the value on both sides, which can add no leak."""
-    if all(cells.dtype.kind != "O" for cells in sides):
-        floats = [cells.dtype for cells in sides if cells.dtype.kind == "f"]
-        common = np.result_type(*sides)
-        if floats:
-            common = min(floats, key=lambda dtype: dtype.itemsize)
-        with np.errstate(over="ignore"):
-            return sides[0].astype(common, copy=False), sides[1].astype(common, copy=False)
-    first, second = (np.fromiter(map(_by_value, cells.tolist()), object) for cells in sides)
-    for one, other in ((first, second), (second, first)):
-        texts = {cell for cell in _sample(one) if isinstance(cell, str)}
-        numeric = any(isinstance(cell, float) for cell in _sample(other))
-        if numeric and any(is_number(text) or text.lower() in TRUTH for text in texts):
-            raise UsageError(
-                f"{where} holds numbers or truth values as text in only one of them, and that "
-                "alone would tell the files apart. Save both in the same way."
-            )
-    return first, second
-
-
-def _by_value(cell: Any) -> Any:
-    """Every number as a float, and whatever is missing as None."""
-    if isinstance(cell, np.ndarray | np.generic):
-        cell = cell.tolist()
-    if isinstance(cell, list | tuple):
-        return [_by_value(item) for item in cell]
-    if isinstance(cell, dict):
-        return {key: _by_value(item) for key, item in cell.items()}
-    if isinstance(cell, int) and abs(cell) < 2**1023:
-        return float(cell)
-    return None if cell is pd.NA or (isinstance(cell, float) and math.isnan(cell)) else cell
-
-
-def _sample(cells: np.ndarray, size: int = _SAMPLE) -> np.ndarray:
-    return cells[:: len(cells) // size + 1]
-
-
-def _floats_in(cell: Any) -> list[float]:
-    if isinstance(cell, np.ndarray | np.generic):
-        cell = cell.tolist()
-    if isinstance(cell, list | tuple | dict):
-        items = cell.values() if isinstance(cell, dict) else cell
-        return [number for item in items for number in _floats_in(item)]
-    return [cell] if isinstance(cell, float) and math.isfinite(cell) and cell % 1 else []
-
-
-def _fractions(cells: np.ndarray, size: int) -> np.ndarray:
-    """A sample of the numbers that are not whole, since only those show a precision."""
-    return _sample(np.array(_floats_in(_sample(cells, size).tolist())), size)
-
-
-def _is_fine_grained(cells: np.ndarray) -> bool:
-    fractions = _fractions(cells, _SAMPLE)
-    return len(np.unique(fractions)) >= max(0.99 * len(fractions), _MANY)
-
-
-def _unequal_precision(first: np.ndarray, second: np.ndarray) -> str | None:
-    """How one side is rounded where the other is not, if it is."""
-    sides = [np.unique(_fractions(cells, _DIGITS_SAMPLE)) for cells in (first, second)]
-    near = min(map(len, sides)) >= _MANY or np.isclose(sides[0][:, None], sides[1], 0.01).any()
-    if not near:
+def _key_orders(recordings: Recordings, as_written: bool, notes: list[str]) -> Sides | None:
+    """The order of a record's keys is output, unless each file has a single one."""
+    first, second = (each.columns.key_orders for each in recordings)
+    if first is None or second is None:
         return None
-    with np.errstate(over="ignore"):
-        single = [np.mean(side == side.astype(np.float32)) for side in sides]
-    if min(single) == 1:
+    if _has_one_order([*first.values, *second.values]):
         return None
-    printed = [[Decimal(repr(number)).as_tuple() for number in side.tolist()] for side in sides]
-    places = [np.array([-int(each.exponent) for each in side]) for side in printed]
-    digits = [np.array([len(each.digits) for each in side]) for side in printed]
-    spans = [(side.max(), np.median(side)) for side in digits]
-    for coarse, fine, which in ((0, 1, "first"), (1, 0, "second")):
-        if single[coarse] == 1 and single[fine] < 0.5 and digits[coarse].max() > 9:
-            return f"single precision in only the {which}"
-        fixed = np.median(places[coarse]) == places[coarse].max()
-        lengths, unit = (places, "decimals") if fixed else (digits, "digits")
-        longer = np.mean(lengths[fine] > lengths[coarse].max()) >= 0.5
-        if longer and digits[coarse].max() < 16 and spans[0] != spans[1]:
-            return f"at most {lengths[coarse].max()} {unit} in the {which} and more in the other"
-    return None
+    if not as_written and _has_one_order(first.values) and _has_one_order(second.values):
+        notes.append(
+            "The two files have their keys in different orders. That is taken for a matter of how "
+            "they were saved. If the mechanism made the difference, add --as-written."
+        )
+        return None
+    ours, theirs = (
+        replace(each, values=objects(map(repr, each.values))) for each in (first, second)
+    )
+    return ours, theirs
 
 
-def _is_copy(first: np.ndarray, second: np.ndarray) -> bool:
+def _has_one_order(orders: Any) -> bool:
+    return len(set(map(frozenset, orders))) == len(set(orders))
+
+
+def _is_copy(first: Any, second: Any) -> bool:
     """In another order too, if the values are so varied that it cannot be chance."""
     if len(first) != len(second):
         return False
+    if isinstance(first, Coded):
+        return all(
+            repr(expanded(first[rows]).tolist()) == repr(expanded(second[rows]).tolist())
+            for rows in (slice(start, start + 1024) for start in range(0, len(first), 1024))
+        )
     if first.dtype.kind == "f" and first.max() == second.max():
         ordered = np.sort(first)
-        if len(np.unique(ordered)) >= _MANY:
-            return np.array_equal(ordered, np.sort(second))
-    one, other = (pd.Series(cells, dtype=cells.dtype, copy=False) for cells in (first, second))
-    return one.equals(other)
+        if len(np.unique(ordered)) >= precision.MANY:
+            first, second = ordered, np.sort(second)
+    return first[:1024].tobytes() == second[:1024].tobytes() and first.tobytes() == second.tobytes()

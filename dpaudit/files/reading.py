@@ -1,11 +1,11 @@
 """The one reader of users' tables. docs/files.md describes what it accepts."""
 
 import hashlib
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,21 @@ import pandas as pd
 from dpaudit.errors import UsageError, suggest
 from dpaudit.files.binary import read_npy, read_parquet
 from dpaudit.files.cells import TRUTH
+from dpaudit.files.column_types import typed
+from dpaudit.files.columns import UNNAMED, Columns
 from dpaudit.files.delimited import read_delimited
+from dpaudit.files.header import folded
 from dpaudit.files.json_lines import read_json_lines
+from dpaudit.files.names import without_data_in_names
 from dpaudit.files.source import Source
+from dpaudit.files.workbook import read_xlsx
 
 _READERS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".dat", ".out", ""], read_delimited),
     **dict.fromkeys([".jsonl", ".ndjson"], read_json_lines),
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     ".npy": read_npy,
+    ".xlsx": read_xlsx,
 }
 _FLAGS = TRUTH | {"1": True, "0": False, "1.0": True, "0.0": False, "yes": True, "no": False}
 
@@ -31,48 +37,86 @@ class _Origin:
     """Kept in a table's `attrs`, so that a later error can name a line."""
 
     sensitive: bool = True
-    lines: Sequence[int] | None = None
+    lines: Any = None
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # pandas copies `attrs` in every operation
 
 
-def read_table(path: Path, *, encoding: str | None = None, sensitive: bool = False) -> pd.DataFrame:
-    """Read CSV, JSON Lines, Parquet or NPY. With `sensitive`, no error quotes a cell."""
-    source = Source(path, sensitive, encoding)
+def read_table(
+    path: Path,
+    *,
+    encoding: str | None = None,
+    sensitive: bool = False,
+    expected: Collection[str] = (),
+) -> pd.DataFrame:
+    """Read CSV, XLSX, JSON Lines, Parquet or NPY. Text is in `encoding`, by default UTF-8.
+
+    With `sensitive`, no error quotes a cell, and no column is named by what may be one. A row that
+    holds one of the `expected` names is known to be the header.
+    """
+    source = Source(Path(path), sensitive, encoding, expected)
+    return table_of(read_columns(source), source)
+
+
+def read_columns(source: Source) -> Columns:
     with source.checked():
-        reader = _READERS.get(path.suffix.lower())
+        reader = _READERS.get(source.path.suffix.lower())
         if reader is None:
             raise source.error(
-                "this format is not read. Save it as .csv, .tsv, .txt, .jsonl, .parquet or .npy."
+                "this format is not read. Save it as .csv, .tsv, .txt, .xlsx, .jsonl, .parquet "
+                "or .npy."
             )
-        names, columns, lines = reader(source)
-        if not columns or not len(columns[0]):
-            raise source.error("there are no rows. Check that the file was written in full.")
-        named: dict[str, np.ndarray] = {}
-        for i, (name, column) in enumerate(zip(names, columns, strict=True), 1):
-            name = " ".join(name.split()) or ("value" if len(names) == 1 else f"column_{i}")
-            if name in named:
-                raise source.error(f"column {i} has the name of an earlier one. Rename it.")
-            named[name] = column
-        table = pd.DataFrame(named, copy=False)
-    table.attrs["origin"] = _Origin(sensitive, lines)
+        return named(reader(source), source)
+
+
+def named(columns: Columns, source: Source) -> Columns:
+    """With rows, and with a name of its own for each column."""
+    if not columns.cells or len(columns.cells[0]) == len(columns.empty_rows):
+        raise source.error("there are no rows. Check that it was written in full.")
+    names: dict[str, None] = {}
+    for i, name in enumerate(columns.names, 1):
+        name = " ".join(name.split()) or (UNNAMED if len(columns.names) == 1 else f"column_{i}")
+        if name in names:
+            raise source.error(f"column {i} has the name of an earlier one. Rename it.")
+        names[name] = None
+    return replace(columns, names=list(names))
+
+
+def table_of(columns: Columns, source: Source) -> pd.DataFrame:
+    if len(columns.empty_rows):
+        logging.getLogger(__name__).warning("%s: skipped rows of separators alone.", source.path)
+    columns = without_data_in_names(columns.without_empty_rows(), source)
+    with source.within_memory():
+        cells = dict(zip(columns.names, typed(columns, source), strict=True))
+        table = pd.DataFrame(cells, copy=False)
+    table.attrs["origin"] = _Origin(source.sensitive, columns.lines)
     return table
 
 
 def find_column(table: pd.DataFrame, name: str, path: Path) -> str:
-    """The table's own spelling of a column's name, whatever its case and stray spaces."""
-    if name in table.columns:
+    return find_name(list(table.columns), name, path)
+
+
+def find_name(names: list[str], name: str, path: Path, *, shown: bool = True) -> str:
+    """A table's own spelling of a column's name, whatever its case and stray spaces."""
+    if name in names:
         return name
-    matches = [column for column in table.columns if _folded(column) == _folded(name)]
+    matches = [each for each in names if folded(each) == folded(name)]
     if len(matches) == 1:
         return matches[0]
     if matches:
         raise UsageError(f"{path}: column {name!r} may be any of {matches}. Spell it exactly.")
-    listed = ", ".join(repr(column[:40]) for column in table.columns[:20])
-    more = ", …" if len(table.columns) > 20 else ""
-    hint = suggest(_folded(name), map(_folded, table.columns))
-    raise UsageError(f"{path}: there is no column {name!r}. The columns are {listed}{more}.{hint}")
+    hint = suggest(folded(name), map(folded, names)) if shown else ""
+    raise UsageError(
+        f"{path}: there is no column {name!r}. The columns are {listed(names, shown)}.{hint}"
+    )
+
+
+def listed(names: list[str], shown: bool) -> str:
+    if not shown:
+        return f"{len(names):,} in number, whose names may be data (--public-data shows them)"
+    return ", ".join(repr(name[:40]) for name in names[:20]) + (", …" if len(names) > 20 else "")
 
 
 def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
@@ -102,10 +146,6 @@ def flags(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
 def sha256_of(path: Path) -> str:
     with Source(path).checked(), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
 
 
 def _number(cell: object) -> float:

@@ -3,9 +3,10 @@
 import hashlib
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,57 +14,94 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.errors import UsageError
-from dpaudit.files.reading import read_table, sha256_of
+from dpaudit.files.columns import Cells, Coded, Columns, cells_of, of_records
+from dpaudit.files.reading import named, read_columns, sha256_of, table_of
+from dpaudit.files.source import Source
 
-UNNAMED = "value"
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Recording:
     name: str
-    table: pd.DataFrame
+    source: Source
+    columns: Columns
+    storage: Mapping[str, str]  # for each column, what kind of thing held it
     sha256: str
     on_disk: bool
-    encoding: str | None
-    sensitive: bool
+
+    @property
+    def sensitive(self) -> bool:
+        return self.source.sensitive
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """With types of its own. Two recordings that are to be compared need common ones."""
+        return table_of(self.columns, self.source)
 
 
 def load(
-    given: Any, name: str, *, encoding: str | None = None, sensitive: bool = True
+    given: Any,
+    name: str,
+    *,
+    encoding: str | None = None,
+    sensitive: bool = True,
+    expected: Collection[str] = (),
 ) -> Recording:
     """From a path, or from a table, array or list with a run in each row, which gets `name`."""
     if isinstance(given, str | os.PathLike):
-        path = Path(given)
+        source = Source(Path(given), sensitive, encoding, expected)
         with ThreadPoolExecutor(1) as thread:
-            digest = thread.submit(sha256_of, path)
-            table = read_table(path, encoding=encoding, sensitive=sensitive)
-            return Recording(str(path), table, digest.result(), True, encoding, sensitive)
+            digest = thread.submit(sha256_of, source.path)
+            columns = read_columns(source)
+        suffix = source.path.suffix.lower()
+        kind = "text" if columns.separator and suffix != ".xlsx" else suffix
+        storage = dict.fromkeys(columns.names, kind)
+        return Recording(str(source.path), source, columns, storage, digest.result(), on_disk=True)
+    source = Source(Path(name), sensitive, encoding, expected)
     try:
-        table = _as_table(given)
-    except (TypeError, ValueError) as error:
+        columns = _in_memory(given)
+    except (TypeError, ValueError):  # their text may quote the data
         raise UsageError(
-            f"{name} is not a table: {error}. Give a path, a DataFrame, an array or a list."
+            f"{name} is not a table. Give a path, a DataFrame, an array or a list, with columns "
+            "of the same length."
         ) from None
-    if table.empty or not table.columns.is_unique:
-        raise UsageError(f"{name} has no rows, or two columns of one name. Check how it is made.")
-    content = hashlib.sha256(repr(list(table)).encode())
-    for _, column in table.items():
-        cells = np.ascontiguousarray(column)
-        content.update(cells.data if cells.dtype.kind in "biuf" else ascii(cells.tolist()).encode())
-    return Recording(name, table, content.hexdigest(), False, encoding, sensitive)
+    columns = named(columns, source)
+    content = hashlib.sha256(repr(columns.names).encode())
+    for cells in columns.cells:
+        content.update(
+            np.ascontiguousarray(cells.codes if isinstance(cells, Coded) else cells).data
+        )
+        content.update(ascii(cells.values.tolist()).encode() if isinstance(cells, Coded) else b"")
+    # pandas turns None into NaN, or does not, by the column's type.
+    types = given.dtypes if isinstance(given, pd.DataFrame) else [getattr(given, "dtype", "")]
+    kinds = np.resize([f"memory {dtype}" for dtype in types], len(columns.names)).tolist()
+    storage = dict(zip(columns.names, kinds, strict=True))
+    return Recording(name, source, columns, storage, content.hexdigest(), on_disk=False)
 
 
-def _as_table(given: Any) -> pd.DataFrame:
-    """Columns are named as the reader names those of a file."""
-    if isinstance(given, pd.DataFrame):
-        return given.rename(columns=str).reset_index(drop=True)
-    if isinstance(given, Mapping):
-        return pd.DataFrame({str(key): np.asarray(cells) for key, cells in given.items()})
+def _in_memory(given: Any) -> Columns:
+    if isinstance(given, pd.DataFrame | Mapping):
+        cells = [_cells(column) for _, column in given.items()]
+        if len(set(map(len, cells))) > 1:
+            raise ValueError("the columns differ in length")
+        return Columns(list(map(str, given)), cells)
     if isinstance(given, list | tuple):
-        if given and all(isinstance(row, dict) for row in given):
-            return pd.DataFrame(given).rename(columns=str)
-        return pd.DataFrame({UNNAMED: pd.Series(given)})
-    array = np.asarray(given)
+        return of_records(list(given))
+    if isinstance(given, pd.Series):
+        return Columns([""], [_cells(given)])
+    array = np.asanyarray(given)
     rows = array.reshape(len(array), math.prod(array.shape[1:]))
-    names = [UNNAMED] if rows.shape[1] == 1 else [f"column_{i + 1}" for i in range(rows.shape[1])]
-    return pd.DataFrame(rows, columns=names, copy=False)
+    return Columns([""] * rows.shape[1], [_cells(rows[:, i]) for i in range(rows.shape[1])])
+
+
+def _cells(column: Any) -> Cells:
+    if isinstance(column, list | tuple):
+        return cells_of(list(column))
+    if isinstance(column, pd.Series) and not isinstance(column.dtype, np.dtype):
+        return cells_of(column.tolist())
+    array = np.asanyarray(column)
+    if array.ndim != 1:
+        raise ValueError("a column has one axis")
+    if array.dtype.kind in "biuf" and not np.ma.is_masked(array):
+        return np.asarray(array)
+    # NumPy lists nanoseconds as integers, and a masked value as None.
+    return cells_of((pd.Series(array) if array.dtype.kind in "mM" else array).tolist())

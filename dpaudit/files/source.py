@@ -1,12 +1,10 @@
 """A file that is being read: its limits, and how a problem in it is reported."""
 
-import io
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +17,10 @@ MAX_CELLS = 10**8
 MAX_NESTING = 32
 
 _BLOCK_BYTES = 2**17
-_NOT_TEXT = "this is not UTF-8 text. Save the file as UTF-8."
-
-
-class Columns(NamedTuple):
-    names: list[str]
-    values: list[np.ndarray]
-    lines: Sequence[int] | None  # on which each row starts, in a text file
+_NOT_TEXT = (
+    "this is not {} text. Name the file's encoding, as in --encoding cp1252 or --encoding utf-16, "
+    "or save it as UTF-8."
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +28,7 @@ class Source:
     path: Path
     sensitive: bool = False
     encoding: str | None = None
+    expected: Collection[str] = ()  # names of columns that the user gave, which are no data
 
     def error(self, cause: str, line: int | None = None) -> UsageError:
         place = "" if line is None else f", line {line}"
@@ -65,54 +61,61 @@ class Source:
             if not stat.S_ISREG(status.st_mode):
                 raise self.error("this is a folder, pipe or device. Give a regular file.")
             self.check_size(status.st_size)
-            yield
+            with self.within_memory():
+                yield
         except OSError as error:
             raise self.error(f"cannot be read: {error.strerror}. Check the path.") from None
+
+    @contextmanager
+    def within_memory(self) -> Iterator[None]:
+        try:
+            yield
         except MemoryError:
             raise self.error("the table does not fit in memory. Use fewer rows.") from None
 
-    def count_lines(self) -> int:
-        return sum(map(_line_count, self.byte_blocks()))
-
-    def lines(self) -> Iterator[str]:
-        """The file's text, with every line ending in a line feed."""
-        line = 1
-        for block in self.byte_blocks():
-            try:
-                text = block.decode("utf-8-sig" if line == 1 else "utf-8")
-            except UnicodeDecodeError as error:
+    def text(self) -> tuple[bytes, bool]:
+        """The text in UTF-8, its lines ending in LF or CR LF; and whether the file is just that."""
+        data = stored = self.path.read_bytes()
+        not_text = _NOT_TEXT.format(self.encoding or "UTF-8")
+        try:
+            if self.encoding or not data.isascii():
+                data = data.decode(self.encoding or "utf-8").removeprefix("\ufeff").encode()
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise self.error(not_text, line) from None
+        except (LookupError, TypeError, ValueError):
+            raise UsageError(
+                f"There is no text encoding {self.encoding!r}. Give --encoding a name that Python "
+                "knows, such as cp1252, latin-1 or utf-16."
+            ) from None
+        if b"\r" in data and any(map(_has_lone_return, blocks(data, overlap=1))):
+            # Python's csv module writes CR CR LF on Windows.
+            data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if (at := data.find(b"\0")) >= 0:
+            raise self.error(f"it has a NUL byte, so {not_text}", data.count(b"\n", 0, at) + 1)
+        start = 0
+        while len(data) - start > MAX_LINE_BYTES:
+            if (end := data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)) < 0:
                 raise self.error(
-                    _NOT_TEXT, line + error.object.count(b"\n", 0, error.start)
-                ) from None
-            yield from io.StringIO(text)
-            line += _line_count(block)
-
-    def byte_blocks(self) -> Iterator[bytes]:
-        """Whole lines, a cache's worth at a time."""
-        line, rest = 1, b""
-        with self.path.open("rb") as file:
-            while block := file.read(_BLOCK_BYTES):
-                if block.endswith(b"\r"):  # keep a line's ending in one piece
-                    block += file.readline(_BLOCK_BYTES)
-                if b"\r" in block:  # Python's csv module writes CR CR LF on Windows
-                    block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
-                block = rest + block.replace(b"\r", b"\n")
-                if b"\0" in block:
-                    raise self.error(_NOT_TEXT, line + block.count(b"\n", 0, block.index(0)))
-                end = block.rfind(b"\n") + 1
-                if (block.index(b"\n") if end else len(block)) > MAX_LINE_BYTES:
-                    raise self.error(
-                        f"the line is over the limit of {MAX_LINE_BYTES:,} bytes. "
-                        "Put each row on a line of its own.",
-                        line,
-                    )
-                block, rest = block[:end], block[end:]
-                line += _line_count(block)
-                yield block
-        if rest:
-            yield rest + b"\n"
+                    f"the line is over the limit of {MAX_LINE_BYTES:,} bytes. "
+                    "Put each row on a line of its own.",
+                    data.count(b"\n", 0, start) + 1,
+                )
+            start = end + 1
+        return data, data == stored
 
 
-def _line_count(block: bytes) -> int:
+def blocks(data: bytes | memoryview, overlap: int = 0) -> Iterator[np.ndarray]:
+    """The bytes as numbers, a cache's worth at a time."""
+    codes = np.frombuffer(data, dtype=np.uint8)
+    for start in range(0, len(codes), _BLOCK_BYTES):
+        yield codes[start : start + _BLOCK_BYTES + overlap]
+
+
+def count_of(character: str, data: bytes | memoryview) -> int:
     """Several times as fast as bytes.count."""
-    return int(np.count_nonzero(np.frombuffer(block, dtype=np.uint8) == ord("\n")))
+    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks(data))
+
+
+def _has_lone_return(block: np.ndarray) -> bool:
+    return bool(((block[:-1] == ord("\r")) & (block[1:] != ord("\n"))).any())

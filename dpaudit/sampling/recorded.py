@@ -1,19 +1,22 @@
 """Runs that were made elsewhere, handed out in an order that the seed decides."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from pandas.api.types import infer_dtype
+import pandas as pd
 
 from dpaudit.errors import Dependent, Fault
+from dpaudit.events import count_at_least
 from dpaudit.features import columns_of
+from dpaudit.files.columns import Cells, Coded, expanded
 from dpaudit.flatten import ROOT, flatten, snapshot_batch
 from dpaudit.inputs import Input
 from dpaudit.outputs import Outputs
-from dpaudit.sampling.source import Request, Source, Tally
+from dpaudit.sampling.source import Ladder, Request, Source, Tally
 
-Columns: TypeAlias = Mapping[str, np.ndarray]
+Columns: TypeAlias = Mapping[str, Cells]
 LEAST_ROWS = 25
 _BLOCK = 2**16  # cells counted at a time, which stay in the cache
 _HEAD = 64
@@ -27,12 +30,17 @@ class _Deck:
         self.size = self.left = len(next(iter(columns.values())))
         self._dealt = np.empty(0, np.int64)  # ascending
         self._rng = rng
+        outputs = math.prod(
+            len(cells.values) if isinstance(cells, Coded) else _BLOCK for cells in columns.values()
+        )
+        # What a block of text costs is its distinct outputs.
+        self._step = 8 * _BLOCK if outputs < _BLOCK else max(_BLOCK // len(columns), 256)
 
     def deal(self, count: int, shuffled: bool) -> Iterator[Columns]:
         """Blocks of rows that were never dealt. All that are left need no shuffle to be counted."""
         if count > self.left:
             raise AssertionError("a recorded run must not be handed out twice")
-        step = max(_BLOCK // len(self.columns), 256)
+        step = self._step
         left, self.left = self.left, self.left - count
         if count == left and not shuffled:
             free = np.ones(self.size, bool)
@@ -85,35 +93,73 @@ class RecordedRuns(Source):
         tally = Tally.empty(request.ladders)
         wanted = {name for each in request.ladders for name in columns_of(each.score.features)}
         for block in self._decks[request.input].deal(request.runs, shuffled=request.keep):
-            tally.add(_outputs(block, wanted, request.keep), request.ladders, request.keep)
+            outputs, codes = _outputs(block, wanted, request.keep)
+            if codes is not None and request.keep:
+                outputs, codes = outputs.select(codes), None
+            tally.add(outputs, request.ladders, request.keep)
+            if codes is not None:
+                _add_repeats(tally, outputs, np.bincount(codes) - 1, request.ladders)
         self.drawn += request.runs
         self.on_progress()
         return tally.finish()
 
 
-def _outputs(block: Columns, wanted: set[str], everything: bool) -> Outputs:
-    """One column is the output itself, and several are a dictionary."""
+def _add_repeats(
+    tally: Tally, outputs: Outputs, repeats: np.ndarray, ladders: Sequence[Ladder]
+) -> None:
+    """Counts these outputs so many more times each, at the cost of scoring them once."""
+    if repeats.any():
+        for hits, ladder in zip(tally.hits, ladders, strict=True):
+            scores = np.repeat(ladder.score(outputs), repeats)
+            hits += count_at_least(scores, np.array(ladder.thresholds))
+        tally.runs += int(repeats.sum())
+
+
+def _outputs(
+    block: Columns, wanted: set[str], everything: bool
+) -> tuple[Outputs, np.ndarray | None]:
+    """All outputs, or the distinct ones with each row's place among them.
+
+    One column is the output itself, and several are a dictionary.
+    """
     columns = list(block.values())
     size = len(columns[0])
-    batch: Any = columns[0]
+    arrays = [cells for cells in columns if not isinstance(cells, Coded)]
+    if len(arrays) == len(columns) == 1:
+        return flatten(snapshot_batch(arrays[0], size), wanted, everything=everything), None
+    if len(arrays) == len(columns) and all(map(_fits_a_float, arrays)):
+        names = tuple(f"{ROOT}[{name!r}]" for name in block)
+        return Outputs(size, names, np.array(arrays, dtype=float)), None
+    distinct, codes = _distinct_rows(columns)
+    batch = distinct[0].tolist()
     if len(columns) > 1:
-        if all(cells.dtype.kind in "biuf" for cells in columns):
-            names = tuple(f"{ROOT}[{name!r}]" for name in block)
-            return Outputs(size, names, np.array(columns, dtype=float))
-        rows = zip(*(cells.tolist() for cells in columns), strict=True)
+        rows = zip(*(cells.tolist() for cells in distinct), strict=True)
         batch = [dict(zip(block, row, strict=True)) for row in rows]
-    elif infer_dtype(batch, skipna=False) == "string":  # each distinct text is read once
-        texts = batch.tolist()
-        position = {text: i for i, text in enumerate(dict.fromkeys(texts))}
-        distinct = flatten(list(position), wanted, everything=everything)
-        return distinct.select(np.fromiter(map(position.__getitem__, texts), np.intp, size))
-    return flatten(snapshot_batch(batch, size), wanted, everything=everything)
+    return flatten(snapshot_batch(batch, len(batch)), wanted, everything=everything), codes
+
+
+def _fits_a_float(cells: np.ndarray) -> bool:
+    return cells.dtype.kind not in "iu" or -(2**53) <= cells.min() <= cells.max() <= 2**53
+
+
+def _distinct_rows(columns: list[Cells]) -> tuple[list[np.ndarray], np.ndarray]:
+    """Their cells, by column, and for each row its place among them."""
+    if len(columns) == 1 and isinstance(columns[0], Coded):
+        only = columns[0].compact()
+        return [only.values], only.codes
+    codes = np.zeros(len(columns[0]), np.int64)
+    for cells in columns:
+        keys = cells.codes if isinstance(cells, Coded) else cells.view(f"u{cells.itemsize}")
+        codes = pd.factorize(codes * len(codes) + pd.factorize(keys)[0])[0]
+    rows = np.empty(codes.max() + 1, np.int64)
+    rows[codes] = np.arange(len(codes))
+    return [expanded(cells[rows]) for cells in columns], codes
 
 
 def _replayed_at(columns: Columns) -> int | None:
     """Where the first rows occur again, if they are too varied for that to be chance."""
     for cells in columns.values():
-        if cells.dtype.kind in "iuf" and len(np.unique(cells[:_HEAD])) >= _HEAD // 2:
+        if not isinstance(cells, Coded) and len(np.unique(cells[:_HEAD])) >= _HEAD // 2:
             starts = np.flatnonzero(cells[1 : max(len(cells) - _HEAD + 1, 1)] == cells[0]) + 1
             for offset in range(1, min(_HEAD, len(cells))):
                 starts = starts[cells[starts + offset] == cells[offset]]

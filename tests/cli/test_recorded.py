@@ -26,3 +26,23 @@ def test_canaries_reads_a_spreadsheet_and_draws_a_report(cli, tmp_path):
     assert 1 < run.json["mu_lower"] < 4
     assert run.json["guesses"]["canaries"] == 3000
     assert (tmp_path / "page.html").exists()
+
+
+def test_samples_shows_outputs_only_if_public_and_its_command_says_how_to_read(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    for share, name in [(0.9, "a.csv"), (0.1, "b.csv")]:
+        towns = pd.DataFrame({"x": np.where(rng.random(2000) < share, "Liège", "Besançon")})
+        towns.to_csv(tmp_path / name, index=False, encoding="cp1252")
+    words = ["samples", "a.csv", "b.csv", "--epsilon", 1, "--seed", 0, "--json", "r.json"]
+    refused = cli(*words)
+    assert refused.status == 2
+    assert "--encoding" in refused.err
+    run = cli(*words, "--encoding", "cp1252", "--report", "page.html")
+    files = [(tmp_path / name).read_text(encoding="utf-8") for name in ("r.json", "page.html")]
+    assert run.status == 1
+    assert not any(
+        town in text for town in ("Liège", "Besan") for text in [run.out, run.err, *files]
+    )
+    public = cli(*words[:-1], "-", "--encoding", "cp1252", "--public-data", "--no-report").json
+    assert public["findings"][0]["event_words"]
+    assert {"--encoding=cp1252", "--public-data"} <= set(public["command"])

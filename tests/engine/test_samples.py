@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -190,3 +191,37 @@ def test_all_formats_give_one_result(tmp_path):
         audit_samples(tmp_path / "a.csv", tmp_path / "a.csv", **IDEAL)
     with pytest.raises(UsageError, match="absent"):
         audit_samples(tmp_path / "absent.csv", tmp_path / "a.csv", **IDEAL)
+
+
+def test_outputs_are_withheld_unless_they_are_public():
+    sides = 73_519 + A[:3000], 73_522 + SAME[:3000]
+    private, public = (audit_samples(*sides, **IDEAL, public_data=p) for p in (False, True))
+    assert private.verdict == public.verdict == "violated"
+    assert private.epsilon_lower == public.epsilon_lower
+    assert private.sensitive and not re.search(r"(?<![\w.])73,?5\d\d", private.to_json())
+    assert re.search(r"73,?5\d\d", public.findings[0].event_words)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second", "keywords"),
+    [
+        ("csv", "x\n1\nZoe\n2\n", "x\n1\n2\n", {}),
+        ("csv", "Zoe\nAnn\nBo\n", "Cy\nDi\nEd\n", {}),
+        ("csv", "Zoe,Ann\n1,2\n", "Ann\n1\n", {}),
+        ("csv", "Zoe\n" + "1\n2\n" * 50, "1\n2\n2\n" * 50, {}),
+        ("jsonl", '{"Zoe": 1}\n{"Ann": 1}\n', '{"Ann": 1}\n', {}),
+        ("jsonl", '{"Zoe": 1}\n{"Zoe": 2}\n' * 50, '{"Zoe": 2}\n' * 50, {}),
+        ("jsonl", '{"Zoe": 1}\n', '{"Zoe": 2}\n', {"columns": "Zo"}),
+        ("jsonl", '{"Zoe": 1, "a": 1}\n{"Zoe": 1, "a": 2}\n', '{"Zoe": 2, "a": 1}\n', {}),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_no_name_or_message_quotes_an_output(tmp_path, name, first, second, keywords):
+    paths = tmp_path / f"a.{name}", tmp_path / f"b.{name}"
+    for path, text in zip(paths, (first, second), strict=True):
+        path.write_text(text)
+    try:
+        shown = audit_samples(*paths, **IDEAL, **keywords).to_json()
+    except UsageError as error:
+        shown = str(error)
+    assert "zoe" not in shown.replace(str(tmp_path), "").lower()

@@ -1,3 +1,4 @@
+import csv
 import hashlib
 import json
 import os
@@ -10,17 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpaudit.errors import UsageError
-from dpaudit.files import delimited, source
+from dpaudit.files import source
 from dpaudit.files.reading import find_column, flags, numbers, read_table, sha256_of
 
 NAN = float("nan")
 
 
-@pytest.fixture(params=["small", "large"])
-def read(request, tmp_path, monkeypatch):
-    """Reads a text by each of the two ways through a delimited file."""
-    if request.param == "large":
-        monkeypatch.setattr(delimited, "_LARGE_BYTES", 0)
+@pytest.fixture
+def read(tmp_path):
     return lambda text, **options: read_table(save(tmp_path / "t.csv", text), **options)
 
 
@@ -50,6 +48,8 @@ def assert_holds(table, expected):
         'sep=|\nname|n|score\n"Ann"|"1"|5e-1\nBo|2|-1,234.25\n',
         "Scores, 2024\n\nname,n,score\nAnn,1,0.5\n\n,,\nBo,2,-1234.25\n\n",
         "Scores;;\nExported;2024-01-02;\n;;\nname;n;score\nAnn;1;0,5\nBo;2;-1234,25\n",
+        "name , n , score\nAnn , 1 , 0.5\nBo , 2 , (1234.25)\n",
+        "name,n,score\rAnn,1,0.5\nBo,2,-1234.25\r",
         "name,n,score,\nAnn,1,0.5,\nBo,2,-1234.25,\n",
     ],
 )
@@ -60,6 +60,13 @@ def test_files_as_people_save_them(read, text):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("a, b\n1, 1.805\n2, 1.690\n", {"a": [1, 2], "b": [1.805, 1.69]}),
+        ("1, 2.125\n3, 4.250\n", {"column_1": [1, 3], "column_2": [2.125, 4.25]}),
+        ("a; b\n1; 0,5\n2; 1,805\n", {"a": [1, 2], "b": [0.5, 1.805]}),
+        ("a,b\n1,1 234.5\n2,2 345.5\n", {"a": [1, 2], "b": [1234.5, 2345.5]}),
+        ("a\tb\n1.234\t0,5\n", {"a": [1234], "b": [0.5]}),
+        ('"a\r\nb",c\r\n"d\r\ne",1\r\n', {"a b": ["d\ne"], "c": [1]}),
+        ("x\n(1.2)\n(3)\n4\n", {"x": [-1.2, -3.0, 4.0]}),
         ("1.5\n2\n", {"value": [1.5, 2.0]}),
         ("1.5,2\n3,4\n", {"column_1": [1.5, 3.0], "column_2": [2, 4]}),
         ("1,5;2,5\n3,5;4,5\n", {"column_1": [1.5, 3.5], "column_2": [2.5, 4.5]}),
@@ -110,7 +117,10 @@ def test_cells_keep_their_meaning(read, text, expected):
         ("1.5\n2.5,3\n4.5,5\n", "line 2: the row has 2"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4: .* totals"),
         ('a,b\n1,"zzz\n2,3\n', "line 2: a quoted cell"),
-        (b"a\nb\nzzz\xe9\n", "line 3: this is not UTF-8"),
+        (b"a\nb\nzzz\xe9\n", "line 3: this is not UTF-8.*--encoding"),
+        ('a,b\n"zzz,1\nx,2\n"y,3\n', "line 2: a quoted cell"),
+        ('a,b\nx,"1"2\n', "line 2: a quoted cell"),
+        ("a,b\n1,2\na,b\n3,4\n", "line 1: .* do not repeat it"),
         ("a,a\n1,2\n", "name of an earlier"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
@@ -123,6 +133,65 @@ def test_doubt_is_an_error_that_names_the_line_and_no_sensitive_value(read, text
     assert "zzz" not in cause and "771" not in cause
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8-sig"])
+def test_encodings(read, encoding):
+    content = "é;n\r\nKöln;1\r\n".encode(encoding)
+    assert_holds(read(content, encoding=encoding), {"é": ["Köln"], "n": [1]})
+    if encoding != "utf-8-sig":
+        with pytest.raises(UsageError, match="--encoding"):
+            read(content)
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex", "a\0"])
+def test_an_unknown_encoding(read, encoding):
+    with pytest.raises(UsageError, match="no text encoding"):
+        read("x\n1\n", encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("row", "outcome"),
+    [
+        ("007,0.5,True", ["007", 0.5, True]),
+        ("1,-0,tRuE", [1, -0.0, True]),
+        (f"{2**63},NA,maybe", [str(2**63), NAN, "maybe"]),
+        ("1,0.5", "the row has 2"),
+        ("1,0.5,True,4", "the row has 4"),
+        (f"1,{2**53 + 1},True", "more digits"),
+    ],
+)
+def test_a_row_far_below_the_first_ones_is_read_as_carefully(read, row, outcome):
+    """pandas reads so wide a table in parts of 2¹⁸ rows, and checks less at the start of one."""
+    text = "a,b,c\n" + "1,0.5,True\n" * 2**18 + row
+    if isinstance(outcome, str):
+        with pytest.raises(UsageError, match=f"line {2**18 + 2}: .*{outcome}"):
+            read(text)
+    else:
+        assert repr([*read(text)[-1:].to_dict("records")[0].values()]) == repr(outcome)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.tuples(st.text('ab ,;"\n', min_size=1), st.integers(-99, 99)), min_size=1),
+    st.sampled_from(",;\t|"),
+)
+def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator):
+    rows = [(f"<{text}>", number) for text, number in rows]
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([("text", "number"), *rows])
+    assert list(read_table(path).itertuples(index=False, name=None)) == rows
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from([*'ab10.,;\t"- #', "\n", "\n", "\r", "NA", "true"]), max_size=14))
+def test_any_text_gives_rows_or_a_message(tmp_path_factory, pieces):
+    path = save(tmp_path_factory.getbasetemp() / "any.csv", "".join(pieces))
+    try:
+        assert len(read_table(path))
+    except UsageError as error:
+        assert str(error).startswith(str(path))
+
+
 @pytest.mark.parametrize("repeats", [1, 20_000])
 @settings(derandomize=True, max_examples=8, deadline=None, database=None)
 @given(values=st.lists(st.floats(allow_nan=False), min_size=1, max_size=3))
@@ -130,21 +199,6 @@ def test_floats_keep_every_bit(tmp_path_factory, repeats, values):
     text = "x\n" + "".join(f"{value!r}\n" for value in values) * repeats
     table = read_table(save(tmp_path_factory.mktemp("floats") / "t.csv", text))
     assert table["x"].to_numpy().tobytes() == np.array(values * repeats).tobytes()
-
-
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.lists(st.sampled_from([*'ab10.,;\t"- #', "\n", "\n", "\r", "NA", "true"]), max_size=14))
-def test_both_ways_agree_on_any_text(tmp_path_factory, pieces):
-    path = save(tmp_path_factory.getbasetemp() / "any.csv", "".join(pieces))
-    outcomes = []
-    for threshold in (0, 100):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(delimited, "_LARGE_BYTES", threshold)
-            try:
-                outcomes.append(repr(read_table(path).to_dict("list")))
-            except UsageError as error:
-                outcomes.append(str(error))
-    assert outcomes[0] == outcomes[1]
 
 
 @pytest.mark.parametrize(
@@ -210,7 +264,8 @@ def test_parquet_that_expands_is_refused(tmp_path, monkeypatch):
         ("t.jsonl", "1\n" + "[" * 10**5, "line 2: nesting is over the limit"),
         ("t.jsonl", "1\n{x}\n", "line 2: this is not JSON"),
         ("t.parquet", "x\n1\n", "not a whole Parquet"),
-        ("t.xlsx", "x", "format is not read"),
+        ("t.xlsx", "x", "not a whole Excel"),
+        ("t.sav", "x", "format is not read"),
     ],
     ids=lambda value: value[:12],
 )

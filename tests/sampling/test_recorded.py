@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpaudit.events import Linear
+from dpaudit.files.columns import Coded, objects
 from dpaudit.inputs import Input
 from dpaudit.sampling.recorded import RecordedRuns
 from dpaudit.sampling.source import Ladder, Request
@@ -42,3 +43,14 @@ def test_any_part_of_a_draw_from_a_sorted_file_is_a_fair_sample():
     source = numbered(100_000)
     for part in np.split(np.concatenate([rows(source, 20_000), rows(source, 20_000)]), 8):
         assert part.mean() == pytest.approx(50_000, abs=5 * 100_000 / np.sqrt(12 * 5000))
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=1, max_size=30))
+def test_counting_distinct_outputs_once_gives_the_counts_of_all(rows):
+    codes, numbers = map(np.array, zip(*rows, strict=True))
+    words = Coded(codes, objects(["", "a", "bb", "ccc"]))
+    for columns, name in [({"w": words}, "output"), ({"w": words, "n": numbers}, "output['w']")]:
+        ladder = Ladder(Linear((f"len({name})",), (1.0,), (-9.0,), (9.0,), (0.0,)), (1.0, 3.0))
+        [[tally]] = RecordedRuns({SIDE: columns}, 0).draw([Request(SIDE, len(rows), (ladder,))])
+        assert tally.runs == len(rows)
+        assert tally.hits[0].tolist() == [np.sum(codes >= 1), np.sum(codes >= 3)]

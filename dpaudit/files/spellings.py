@@ -1,0 +1,274 @@
+"""Reads a column of both recordings by one function of the cell.
+
+A function of the output can add no leak. But one program may write as 1.0 or NA what another writes
+as 1 or as nothing. So a difference of spelling is output where both sides have it; is merged, with
+a note, where each side has a convention of its own; and is refused where it may be either.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dpaudit.errors import UsageError
+from dpaudit.files import dates
+from dpaudit.files.cells import CODE, DATE, is_value, marks_shown
+from dpaudit.files.column_types import file_marks
+from dpaudit.files.columns import ABSENT, Cells, Coded, Missing
+from dpaudit.files.header import folded
+from dpaudit.files.recordings import Recording
+from dpaudit.files.sides import NAN, NONE, Side, nan_of, packed, value_of
+
+FEW = 8  # rows, fewer than which cannot certify a leak
+_SAMPLE = 4096
+_NANS, _NULLS = {"nan", "-nan"}, {"none", "null"}
+
+
+class Comparison:
+    """Of one column. `as_written` says that the mechanism made every difference."""
+
+    def __init__(
+        self, recordings: tuple[Recording, Recording], label: str, *, alike: bool, as_written: bool
+    ) -> None:
+        """`alike` says that the two are stored in one format."""
+        self.recordings, self.label = recordings, label
+        self.alike, self.as_written = alike, as_written
+        self.as_text = any(each.columns.separator for each in recordings)
+        self.notes: list[str] = []
+
+    def of(self, first: Cells, second: Cells) -> tuple[Cells, Cells]:
+        if not (isinstance(first, Coded) or isinstance(second, Coded)):
+            one_nan = len(set(map(nan_of, self.recordings))) == 1
+            if one_nan or not (np.isnan(first).any() and np.isnan(second).any()):
+                return self._arrays(first, second)
+        sides = [
+            Side(recording, cells, self.label, as_text=self.as_text)
+            for recording, cells in zip(self.recordings, (first, second), strict=True)
+        ]
+        if self.as_text:
+            self._read_text(sides)
+        self._read_dates(sides)
+        self._check_spellings(sides)
+        self._unify_missing(sides)
+        typed = self._unify_numbers(sides)
+        coded = sides[0].finished(), sides[1].finished()
+        if not self.as_written:
+            self._check_words(coded)
+        return packed(coded, typed=typed)
+
+    def refusal(self, difference: str) -> UsageError:
+        first, second = (each.name for each in self.recordings)
+        return UsageError(
+            f"{first} and {second}: column {self.label} {difference}, and that alone would tell "
+            "the files apart. Save both in the same way. If they were, the mechanism made the "
+            "difference: add --as-written."
+        )
+
+    def _merged(self, what: str) -> None:
+        self.notes.append(
+            f"Column {self.label} has {what} in the two files. That is taken for a matter of how "
+            "they were saved. If the mechanism made the difference, add --as-written."
+        )
+
+    def _stored_as(self, first: str, second: str) -> None:
+        self.notes.append(
+            f"Column {self.label} is stored as {first} and {second}. Values are compared, not "
+            "their types, at the precision of the narrower."
+        )
+
+    def _arrays(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if first.dtype != second.dtype:
+            self._stored_as(first.dtype.name, second.dtype.name)
+            common = np.result_type(first, second)
+            floats = [cells.dtype for cells in (first, second) if cells.dtype.kind == "f"]
+            common = min(floats, key=lambda dtype: dtype.itemsize, default=common)
+            with np.errstate(over="ignore"):
+                first, second = first.astype(common, copy=False), second.astype(common, copy=False)
+            if len(floats) == 1:  # no integer is −0.0
+                return first + 0.0, second + 0.0
+        if first.dtype.kind == "f" and not (self.alike or self.as_written):
+            signed = [np.signbit(cells[cells == 0]).any() for cells in (first, second)]
+            if signed[0] != signed[1]:
+                self._merged("different signs of zero")
+                return first + 0.0, second + 0.0
+        return first, second
+
+    def _read_text(self, sides: list[Side]) -> None:
+        rows = [side.tally(lambda c: type(c) is str and bool(CODE.fullmatch(c))) for side in sides]
+        codes = all(20 * n[True] > len(side.coded) for n, side in zip(rows, sides, strict=True))
+        shown = [marks_shown(side.text.numbers) if side.is_delimited else set() for side in sides]
+        for side, other in zip(sides, shown[::-1], strict=True):
+            mark = "."
+            if side.is_delimited and side.text.numbers:
+                if not (self.as_written or side.text.has_codes):
+                    side.text.check_unmixed("add --as-written")
+                own = file_marks(side.recording.columns)
+                # The other file settles what this one leaves open, if it is of the same kind.
+                same = len({each.columns.separator for each in self.recordings}) == 1
+                mark = side.text.decimal_mark(
+                    other if same and len(own) != 1 == len(other) else own
+                )
+            side.read_strings(partial(value_of, mark=mark, codes=codes))
+
+    def _read_dates(self, sides: list[Side]) -> None:
+        days = [side.strings(DATE) for side in sides]
+        found = [dates.readings([d for d in each if not dates.shortest_iso(d)]) for each in days]
+        # The formats that read most come first. Among them, one for both sides is one function.
+        best = [
+            [f for f, read in each.items() if len(read) == max(map(len, each.values()))]
+            for each in found
+        ]
+        common = [spelling for spelling in best[0] if spelling in best[1]]
+        for side, cells, each, formats in zip(sides, days, found, best, strict=True):
+            if len(formats) > 1 and not common and len(each[formats[0]]) >= FEW:
+                orders = {tuple(each[spelling].values()) for spelling in formats}
+                if len(orders) > 1 and not self.as_written:
+                    raise self.refusal("has dates whose day or month may come first in only one")
+            iso = {cell: cell for cell in cells if dates.shortest_iso(cell)}
+            for spelling in (*each, *(common or formats)[:1]):
+                iso |= each[spelling]
+            iso = {cell: dates.shortest_iso(text) or text for cell, text in iso.items()}
+            side.read_strings(lambda cell, iso=iso: iso.get(cell.strip(), cell))  # type: ignore[misc]
+
+    def _check_spellings(self, sides: list[Side]) -> None:
+        """Of truth values and dates, which have just lost theirs."""
+        spelt: list[dict[Any, Counter[str]]] = [defaultdict(Counter), defaultdict(Counter)]
+        for side, found in zip(sides, spelt, strict=True):
+            for cell, item, count in zip(side.written, side.items, side.counts, strict=True):
+                if type(cell) is str and type(item) in (bool, str):
+                    found[item][cell] += count
+        ways = {item: {*spelt[0][item], *spelt[1][item]} for item in {*spelt[0], *spelt[1]}}
+        if all(len(each) == 1 for each in ways.values()):
+            return
+        if self.as_written:
+            for side in sides:
+                side.items = [
+                    cell if type(cell) is str and type(item) in (bool, str) else item
+                    for cell, item in zip(side.written, side.items, strict=True)
+                ]
+            return
+        for found in spelt:
+            if sum(n.total() - max(n.values(), default=0) for n in found.values()) >= FEW:
+                raise self.refusal("spells one value in several ways within a file")
+        self._merged("different spellings of dates or truth values")
+
+    def _unify_missing(self, sides: list[Side]) -> None:
+        found = [side.tally(lambda part: part if type(part) is Missing else None) for side in sides]
+        ours, theirs = map(_in_use, found)
+        keep = len({*found[0], *found[1]}) > 1
+        differ = not (ours <= theirs or theirs <= ours) if self.alike else ours != theirs
+        if ours and theirs and differ and not self.as_written:
+            words = {missing.spelling.strip().lower() for missing in ours ^ theirs}
+            are_unlike = ABSENT in ours ^ theirs or (words & _NANS and words - _NANS)
+            if not (self.alike and are_unlike):
+                self._merged("different spellings of missing values")
+                keep = False
+            elif not words <= _NANS | _NULLS:  # whereas no writer turns None into nan
+                raise self.refusal("has another kind of missing value in each file")
+        values = {NAN: math.nan, NONE: None}
+
+        def value(part: Any) -> Any:
+            if type(part) is not Missing:
+                return part
+            return values.get(part, part.spelling) if keep else math.nan
+
+        if any(found):
+            for side in sides:
+                side.apply(value)
+
+    def _unify_numbers(self, sides: list[Side]) -> bool:
+        """Whether the outputs differ in type where they are equal in value, as 1 and 1.0 do."""
+        ours, theirs = (_in_use(side.tally(_type_of_whole)) for side in sides)
+        exact = self.as_written and not self.as_text
+        if exact or (ours == theirs and not self.as_text):
+            return {int, float} <= ours | theirs
+        # True and False stand for 1 and 0 where one side has only them, and the other never.
+        truths = ours and theirs and {bool} in (ours, theirs) and bool not in ours & theirs
+        if ours and theirs and (truths or ours - {bool} != theirs - {bool}):
+            self._stored_as(
+                *("/".join(sorted(t.__name__ for t in each)) for each in (ours, theirs))
+            )
+        upcast = (int in ours) != (int in theirs) and float in ours | theirs
+
+        def by_value(part: Any) -> Any:
+            if type(part) is int or (truths and type(part) is bool):
+                return float(part) if abs(part) <= (2**1023 if upcast else 2**53) else part
+            return part + 0.0 if upcast and type(part) is float else part
+
+        if truths or any(side.tally(lambda part: type(part) is float or None) for side in sides):
+            for side in sides:
+                side.apply(by_value)
+        return False
+
+    def _check_words(self, sides: tuple[Coded, Coded]) -> None:
+        """Text is output to its last space, unless one file has it all in a style of its own."""
+        found = [_sample(side) for side in sides]
+        forms = [_in_use(_grouped(each, _form)) for each in found]
+        if not forms[0] & forms[1] and all(forms):
+            for one, other in (found, found[::-1]):
+                texts = [value for value, _ in one if type(value) is str]
+                if self.as_text or not self.alike:
+                    odd = any(map(re.compile(r"\d").search, texts)) or (
+                        texts and all(type(value) is bool for value, _ in other)
+                    )
+                else:
+                    odd = any(map(is_value, texts)) and not any(type(v) is str for v, _ in other)
+                if odd:
+                    raise self.refusal(
+                        "holds numbers, dates or truth values as text, in a form that the other "
+                        "file does not have"
+                    )
+        if self.alike and not self.as_text:
+            return
+        words = [_grouped(each, lambda v: v if type(v) is str else None) for each in found]
+        padded = [_in_use(_grouped(each.items(), lambda w: w != w.strip())) for each in words]
+        styles: list[dict[str, Counter[str]]] = [defaultdict(Counter), defaultdict(Counter)]
+        for each, style in zip(words, styles, strict=True):
+            for word, count in each.items():
+                style[folded(word)][word] = count
+        unlike = sum(
+            min(styles[0][word].total(), styles[1][word].total())
+            for word in styles[0].keys() & styles[1].keys()
+            if not _in_use(styles[0][word]) & _in_use(styles[1][word])
+        )
+        if unlike >= FEW or (all(padded) and not padded[0] & padded[1]):
+            raise self.refusal("has its words in another case or spacing in each file")
+
+
+def _in_use(counts: Counter[Any]) -> set[Any]:
+    """Without the odd cell, which shows nothing of a file's conventions."""
+    least = min(max(3, counts.total() / 100), max(counts.values(), default=0))
+    return {kind for kind, count in counts.items() if count >= least}
+
+
+def _type_of_whole(part: Any) -> type | None:
+    is_whole = type(part) is float and part.is_integer() and repr(part) != "-0.0"
+    return type(part) if is_whole or type(part) in (bool, int) else None
+
+
+def _sample(side: Coded) -> list[tuple[Any, int]]:
+    """Values with their rows: all, or those of a part of the rows."""
+    if len(side.values) > _SAMPLE:
+        side = side[:: len(side) // _SAMPLE + 1].compact()
+    return list(zip(side.values.tolist(), side.counts.tolist(), strict=True))
+
+
+def _grouped(sample: Any, key: Any) -> Counter[Any]:
+    found: Counter[Any] = Counter()
+    for value, count in sample:
+        if (kind := key(value)) is not None:
+            found[kind] += count
+    return found
+
+
+def _form(value: Any) -> Any:
+    """What kind of thing a value is; for text with digits, its punctuation."""
+    if value is None or (type(value) is float and math.isnan(value)):
+        return None
+    if type(value) is not str:
+        return "number" if type(value) in (int, float) else type(value)
+    value = value[:200].strip()
+    return frozenset(re.findall(r"\W", value)) if re.search(r"\d", value) else str
