@@ -17,7 +17,7 @@ from dpaudit.engine.auditing import Audit
 from dpaudit.engine.concluding import largest_bounds
 from dpaudit.errors import UsageError
 from dpaudit.events import Event
-from dpaudit.inputs import Pair
+from dpaudit.inputs import Input, Pair
 from dpaudit.result import Finding, Kind, Result
 from dpaudit.sampling import secrecy
 from dpaudit.sampling.cluster import executor_for
@@ -69,6 +69,11 @@ def holds_opaque(value: Any) -> bool:
     return "{'$opaque':" in repr(plain.encode(value))
 
 
+def _inputs(audit: Audit, pair: tuple[Any, Any]) -> tuple[Input, Input]:
+    """In the relation's own type: stored strings have lost their common width (guarantee 5)."""
+    return audit.inputs_from([audit.relation.as_input(data) for data in pair])
+
+
 def objection(audit: Audit, witness: Stored) -> str | None:
     """Why this audit does not cover the witness, if it does not."""
     assert witness.pair is not None
@@ -77,7 +82,7 @@ def objection(audit: Audit, witness: Stored) -> str | None:
     if holds_opaque(witness.pair):
         return "its inputs hold objects that JSON cannot store"
     try:
-        inputs = set(audit.inputs_from(witness.pair))
+        inputs = set(_inputs(audit, witness.pair))
     except UsageError as error:
         return str(error).rstrip(".")
     if len(inputs) < 2:
@@ -108,7 +113,7 @@ def _recount(
 ) -> Recount:
     assert witness.pair is not None and witness.event is not None
     claim, event = audit.claim, witness.event
-    pair = Pair(*audit.inputs_from(witness.pair), witness.change, witness.kind)
+    pair = Pair(*_inputs(audit, witness.pair), witness.change, witness.kind)
     if not event.above:  # a ladder counts the runs above a threshold
         pair, trials = pair.swapped(), (trials[1], trials[0])
     sampler.budget = sampler.drawn + sum(trials)

@@ -119,6 +119,17 @@ def test_an_interrupt_keeps_the_violation_that_was_counted_before(leaky):
     assert "interrupted" in replay(replace(leaky, findings=(later,)), release).reason
 
 
+def test_stored_strings_are_replayed_at_one_width():
+    """JSON does not hold an array's width, and neighbours must not differ in it."""
+    pair, values = (["no"], ["no", "maybe"]), ["no", "maybe"]
+    stored = stored_audit(counting(0.5), values=values, pair=pair)
+
+    def release(data, *, rng, n_runs):
+        return counting(0.5)(data, rng=rng, n_runs=n_runs) + data.itemsize - 20
+
+    assert replay(stored, release).exit_status == 0
+
+
 def test_sensitive_pairs_cannot_be_replayed_from_a_file():
     people = pd.DataFrame({"name": ["Zebedee", "Yolanda"]})
     stored = stored_audit(counting(1.5), neighbors=[(people[:1], people)], pair=None)
