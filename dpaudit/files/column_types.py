@@ -1,5 +1,6 @@
 """Gives each column of a table one type, without changing what any cell says."""
 
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -48,7 +49,12 @@ def file_marks(columns: Columns) -> set[str]:
 def _from_objects(values: list[Any]) -> np.ndarray:
     values = [np.nan if value is None or value is ABSENT else value for value in values]
     is_exact = (type(v) is float or (type(v) is int and abs(v) <= 2**53) for v in values)
-    return np.array(values, dtype=float) if all(is_exact) else objects(values)
+    return np.array(values, dtype=float) if all(is_exact) else objects(map(_composed, values))
+
+
+def _composed(cell: Any) -> Any:
+    """One name is one person, whether its accents were saved with their letters or after them."""
+    return unicodedata.normalize("NFC", cell) if type(cell) is str else cell
 
 
 class TextColumn:
@@ -74,7 +80,7 @@ class TextColumn:
         elif days := self._dates():
             values = objects(days.get(cell, np.nan) for cell in self.cells)
         else:  # among words, NA may be Namibia
-            values = objects(cell or np.nan for cell in self.cells)
+            values = objects(map(_composed, (cell or np.nan for cell in self.cells)))
         return values[self.coded.codes]
 
     def error(self, cells: Sequence[str], cause: str) -> UsageError:

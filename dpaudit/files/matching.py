@@ -20,7 +20,7 @@ Sides = tuple[Cells, Cells]
 
 class Matched(NamedTuple):
     columns: dict[str, Sides]
-    shown: list[str]  # their names, if those cannot be data
+    shown: list[str]  # those of their names that cannot be data
     notes: list[str]
 
 
@@ -31,12 +31,12 @@ def match(
     both = f"{first.name} and {second.name}"
     matched = Matched({}, [], [])
     recordings = first, second = _with_runs_alone((first, second), as_written, matched.notes)
-    shown = _names_may_be_shown(recordings)
+    shown = _names_to_show(recordings, named)
     pairs = _paired_names(recordings, named, shown)
     cells = [dict(zip(each.columns.names, each.columns.cells, strict=True)) for each in recordings]
     numbers = {name: i for i, name in enumerate(first.columns.names, 1)}
     for name, other in pairs:
-        label = repr(name) if shown or named else str(numbers[name])
+        label = repr(name) if name in shown else str(numbers[name])
         alike = first.storage[name] == second.storage[other]
         comparison = Comparison(recordings, label, alike=alike, as_written=as_written)
         sides = comparison.of(cells[0][name], cells[1][other])
@@ -53,7 +53,7 @@ def match(
         if not as_written:
             _check_precision(sides, comparison, ideal)
         matched.columns[name] = sides
-        matched.shown.extend([name] if shown or named else [])
+        matched.shown.extend([name] if name in shown else [])
         matched.notes.extend(comparison.notes)
     if not named and (orders := _key_orders(recordings, as_written, matched.notes)):
         matched.columns[" order of keys"] = orders  # no column's name starts with a space
@@ -83,18 +83,21 @@ def _with_runs_alone(recordings: Recordings, as_written: bool, notes: list[str])
     return recordings
 
 
-def _names_may_be_shown(recordings: Recordings) -> bool:
-    """Keys are output. So may a first row be, unless it is the same header in both files."""
+def _names_to_show(recordings: Recordings, named: Sequence[str]) -> set[str]:
+    """Keys are output. So may a first row be, unless it is a header that both files have."""
     first, second = (each.columns for each in recordings)
+    names = {*first.names, *second.names}
     if not recordings[0].sensitive:
-        return True
-    if any(each.key_orders is not None or each.header_in_doubt for each in (first, second)):
-        return False
-    return set(map(folded, first.names)) == set(map(folded, second.names))
+        return names
+    safe = {*named, UNNAMED, *(f"column_{i + 1}" for i in range(len(names)))}
+    if not any(each.key_orders is not None or each.header_in_doubt for each in (first, second)):
+        safe |= set(map(folded, first.names)) & set(map(folded, second.names))
+    safe = set(map(folded, safe))
+    return {name for name in names if folded(name) in safe}
 
 
 def _paired_names(
-    recordings: Recordings, named: Sequence[str], shown: bool
+    recordings: Recordings, named: Sequence[str], shown: set[str]
 ) -> list[tuple[str, str]]:
     def spelt(recording: Recording, name: str) -> str:
         return find_name(recording.columns.names, name, recording.source.path, shown=shown)

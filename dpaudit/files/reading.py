@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -95,10 +95,10 @@ def table_of(columns: Columns, source: Source) -> pd.DataFrame:
 
 
 def find_column(table: pd.DataFrame, name: str, path: Path) -> str:
-    return find_name(list(table.columns), name, path)
+    return find_name(list(table.columns), name, path, shown=table.columns)
 
 
-def find_name(names: list[str], name: str, path: Path, *, shown: bool = True) -> str:
+def find_name(names: list[str], name: str, path: Path, *, shown: Container[str]) -> str:
     """A table's own spelling of a column's name, whatever its case and stray spaces."""
     if name in names:
         return name
@@ -107,16 +107,19 @@ def find_name(names: list[str], name: str, path: Path, *, shown: bool = True) ->
         return matches[0]
     if matches:
         raise UsageError(f"{path}: column {name!r} may be any of {matches}. Spell it exactly.")
-    hint = suggest(folded(name), map(folded, names)) if shown else ""
+    hint = suggest(folded(name), [folded(each) for each in names if each in shown])
     raise UsageError(
         f"{path}: there is no column {name!r}. The columns are {listed(names, shown)}.{hint}"
     )
 
 
-def listed(names: list[str], shown: bool) -> str:
-    if not shown:
-        return f"{len(names):,} in number, whose names may be data (--public-data shows them)"
-    return ", ".join(repr(name[:40]) for name in names[:20]) + (", …" if len(names) > 20 else "")
+def listed(names: list[str], shown: Container[str]) -> str:
+    words = [repr(name[:40]) for name in names if name in shown]
+    withheld = len(names) - len(words)
+    words[20:] = ["…"] * (len(words) > 20)
+    if withheld:
+        words.append(f"{withheld:,} whose name may be data (--public-data shows it)")
+    return ", ".join(words)
 
 
 def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:

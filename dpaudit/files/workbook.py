@@ -1,7 +1,8 @@
-"""Reads the one filled sheet of an Excel workbook, by the rules for delimited text."""
+"""Reads the table in an Excel workbook, by the rules for delimited text."""
 
 import csv
 import io
+import logging
 import zipfile
 from typing import Any
 
@@ -9,6 +10,8 @@ from dpaudit.files.columns import Columns
 from dpaudit.files.delimited import columns_of
 from dpaudit.files.parsing import Text
 from dpaudit.files.source import Source
+
+_NOTE_ROWS = 10
 
 
 def read_xlsx(source: Source) -> Columns:
@@ -35,15 +38,23 @@ def _rows(source: Source) -> list[list[Any]]:
             "this is not a whole Excel workbook, or it has a password or too many cells. "
             "Save it again, as .xlsx or as CSV."
         ) from None
-    filled = [(sheet, sheet.end) for sheet in sheets if sheet.end]
-    if len(filled) > 1:
+    filled = sorted((sheet for sheet in sheets if sheet.end), key=lambda sheet: -sheet.height)
+    if not filled:
+        return []
+    table, *others = filled
+    if not all(_is_note(sheet, table) for sheet in others):
         raise source.error(
             f"the workbook has {len(filled)} sheets with cells. Hide or delete all but the table's."
         )
-    for sheet, (row, column) in filled:
-        source.check_shape(row + 1, column + 1)
-        return sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    return []
+    if others:
+        logging.getLogger(__name__).warning("%s: read only the longest sheet.", source.path)
+    source.check_shape(table.total_height + 1, table.total_width + 1)
+    return table.to_python(skip_empty_area=False, preserve_errors=True)
+
+
+def _is_note(sheet: Any, table: Any) -> bool:
+    """A few lines, which cannot be more rows of the table."""
+    return sheet.height <= min(_NOTE_ROWS, table.height // 2) and sheet.width != table.width
 
 
 def _text(cell: Any) -> str:

@@ -26,7 +26,7 @@ def test_a_sheet_is_read_as_its_csv_would_be(tmp_path):
         [],
         ["012", 2, None, False, datetime.date(2024, 2, 13), "d;e"],
     ]
-    table = read_table(saved(tmp_path / "t.XLSX", rows))
+    table = read_table(saved(tmp_path / "t.XLSX", [["Notes"], ["Exported by the ward"]], rows))
     assert repr(table.to_dict("list")) == repr(
         {
             "id": ["007", "012"],
