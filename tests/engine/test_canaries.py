@@ -152,7 +152,7 @@ def test_a_cell_is_quoted_only_if_it_is_public(tmp_path):
 def test_a_result_says_whether_it_is_sensitive_and_holds_no_score(tmp_path, public):
     path = tmp_path / "canaries.csv"
     table = pd.DataFrame({"included": COINS, "score": 987_654_321 + 3 * COINS + LAPLACE})
-    table.assign(name="Zebedee").to_csv(path, index=False, encoding="cp1252")
+    table.assign(name="Zoë").to_csv(path, index=False, encoding="cp1252")
     result = audit_canaries(path, epsilon=1, seed=0, encoding="cp1252", public_data=public)
     assert (result.verdict, result.sensitive) == ("violated", not public)
     assert ("--public-data" in result.command) == public

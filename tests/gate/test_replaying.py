@@ -172,3 +172,10 @@ def test_a_table_is_replayed_only_while_it_is_unchanged(tmp_path, public):
     table.write_text("name,age\nZebedee,37\nYolanda,41\n")
     with pytest.raises(UsageError, match="has changed"):
         replay(stored, counting(1.0))
+
+
+def test_a_table_is_replayed_in_the_encoding_that_is_given(tmp_path):
+    table = tmp_path / "people.csv"
+    table.write_text("name,age\nZoë,37\nRenée,41\nJosé,58\n", "cp1252")
+    stored = stored_audit(counting(1.5), data=str(table), encoding="cp1252", pair=None)
+    assert replay(stored, counting(1.5), encoding="cp1252").exit_status == 1

@@ -70,6 +70,17 @@ def test_a_record_made_without_a_verdict_is_out_of_date_once_there_is_one(projec
     assert witnesses(project)
 
 
+def test_a_table_is_read_in_the_entrys_encoding(project):
+    (project.folder / "people.csv").write_text("name,age\nZoë,37\nRenée,41\nJosé,58\n", "cp1252")
+    entry = {"data": '"people.csv"', "public_data": "true", "pair": None}
+    project.configure(project.entry(**entry, encoding='"cp1252"'))
+    assert project.gate(update=True).exit_status == 0
+    assert "replayed" in project.gate().outcomes[0].details
+    project.configure(project.entry(**entry))
+    with pytest.raises(UsageError, match="encoding"):
+        project.gate()
+
+
 REGISTERED = """
 import pandas as pd
 import dpaudit
