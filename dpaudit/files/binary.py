@@ -129,7 +129,7 @@ def _fetch(select: Select, kinds: dict[str, str], source: Source) -> list[Cells]
     for column, kind in kinds.items():
         if column not in columns:
             cells = select(column if kind in _OBJECTS else f"{column}::VARCHAR").fetchall()
-            columns[column] = cells_of([_from_decimal(cell) for (cell,) in cells])
+            columns[column] = cells_of([from_decimal(cell) for (cell,) in cells])
     return [columns[column] for column in kinds]
 
 
@@ -137,7 +137,7 @@ def _has_dtype(kind: str) -> bool:
     return kind in _NUMERIC or kind == "date" or kind.startswith("timestamp")
 
 
-def _from_decimal(cell: object) -> object:
+def from_decimal(cell: object) -> object:
     if isinstance(cell, Decimal):  # databases export long integers as decimals
         return int(cell) if cell.as_tuple().exponent == 0 else float(cell)
     return cell

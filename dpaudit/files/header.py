@@ -1,6 +1,7 @@
 """Tells a header from a row of data, which must be neither shown nor left out."""
 
 import enum
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -8,16 +9,20 @@ from collections.abc import Collection, Sequence
 
 from dpaudit.files.cells import MISSING, is_value
 
-# The highest chance at which a row of data may look as odd as the first row does. The lower one
-# is for tables with a column that may identify people.
+# The highest chance at which a row of data may be as odd as the first row is. The lower one is
+# for tables with a column that may identify people.
 _CHANCE, _CHANCE_WITH_IDENTIFIERS = 0.05, 0.01
 _WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
+_DIGITS = re.compile(r"\d+")
+_FULL_NAME = re.compile(r"Aa?\W.*Aa?\W?")  # as a shape
+
+Column = tuple[str, list[str]]  # its first cell, and those below that are not missing
 
 
 class FirstRow(enum.Enum):
     HEADER = enum.auto()
     DATA = enum.auto()
-    PROBABLY_HEADER = enum.auto()  # words, which nothing sets apart from those below
+    PROBABLY_HEADER = enum.auto()  # too like the rows below it to be shown
     AMBIGUOUS = enum.auto()
 
 
@@ -28,68 +33,56 @@ def folded(name: str) -> str:
 def judge_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> FirstRow:
     """`expected` are names that the user gave."""
     first, *rest = rows
-    below = [
-        [row[i] for row in rest if i < len(row) and row[i].lower() not in MISSING]
-        for i in range(len(first))
+    columns = [
+        (name, [row[i] for row in rest if i < len(row) and row[i].lower() not in MISSING])
+        for i, name in enumerate(first)
     ]
     counting = [str(i) for i in range(len(first))]
     if first == ["", *counting[:-1]]:  # pandas's names for an index and unnamed columns
         return FirstRow.HEADER
     if all(map(is_value, first)):
-        only_decimals = all("." in cell for cells in below for cell in cells)
+        only_decimals = all("." in cell for _, cells in columns for cell in cells)
         is_odd = first == counting and only_decimals and len(rest) >= 10
         return FirstRow.AMBIGUOUS if is_odd else FirstRow.DATA
-    words = [(name, cells) for name, cells in zip(first, below, strict=True) if not is_value(name)]
+    words = [(name, cells) for name, cells in columns if not is_value(name)]
+    values = [(name, cells) for name, cells in columns if name and is_value(name)]
     if not rest or {folded(name) for name, _ in words} & set(map(folded, expected)):
         return FirstRow.HEADER
-    among_words = [(name, cells) for name, cells in words if not _are_values(cells)]
-    values = [name for name in first if name and is_value(name)]
     recurs = any(name in cells for name, cells in words)
-    if len(among_words) < len(words):  # a word above numbers, dates or truth values
+    if above_values := [name for name, cells in words if _are_values(cells)]:
         if first in rest:
             return FirstRow.AMBIGUOUS
-        is_like_data = any(_is_one_of(name, cells) for name, cells in among_words)
-        has_no_letters = not any(_WORD.search(name) for name, cells in words if _are_values(cells))
-        if recurs or is_like_data or has_no_letters or (values and not _are_years(values)):
-            return FirstRow.PROBABLY_HEADER
-        return FirstRow.HEADER
-    if recurs:
+        # Unless they stand for missing values, as in `Ann Lee,unknown,70.5`.
+        is_header = not recurs and any(map(_WORD.search, above_values))
+        if len(set(above_values)) == 1:
+            is_header &= all(map(_is_label, values)) and not any(map(_is_like_its_cells, words))
+            is_header &= above_values[0][0].isupper() or not any(map(_is_full_name, words))
+    elif recurs:
         return FirstRow.DATA
-    if values:
+    elif values:
         return FirstRow.AMBIGUOUS
-    is_apart = _stands_apart([(name, cells) for name, cells in words if cells])
-    return FirstRow.HEADER if is_apart else FirstRow.PROBABLY_HEADER
+    else:
+        is_header = _stands_apart([(name, cells) for name, cells in words if cells])
+    return FirstRow.HEADER if is_header else FirstRow.PROBABLY_HEADER
 
 
-def _are_values(cells: list[str]) -> bool:
-    return 2 * sum(map(is_value, cells[:50])) > len(cells[:50])
-
-
-def _are_years(names: list[str]) -> bool:
-    """Or any whole numbers that count upwards, as the names of columns may."""
-    if len(names) < 2 or not all(name.isdecimal() and len(name) < 9 for name in names):
-        return False
-    return list(map(int, names)) == list(range(int(names[0]), int(names[0]) + len(names)))
-
-
-def _stands_apart(columns: list[tuple[str, list[str]]]) -> bool:
+def _stands_apart(columns: list[Column]) -> bool:
     """Whether words that do not recur differ from those below, as no other row's would."""
-    if any(_is_one_of(name, cells) for name, cells in columns):
+    if any(map(_is_like_its_cells, columns)):
         return False
-    odd = [_shape(name) not in map(_shape, cells) for name, cells in columns]
-    if 2 * sum(odd) > len(odd):
-        return True
-    if len({name[0].isupper() for name, _ in columns}) > 1:  # as cells are, and names are not
-        return False
-    unique = [name for name, cells in columns if _chance_of_new(cells) > 0.5]
-    if any(odd):
-        return len(unique) < len(columns) or 2 * sum(odd) == len(odd)
-    chance = 1.0
-    for _, cells in columns:
-        chance *= _chance_of_new(cells)
-    if not unique:
-        return chance <= _CHANCE
-    return chance <= _CHANCE_WITH_IDENTIFIERS and not any(" " in name for name in unique)
+    one_case = len({name[0].isupper() for name, _ in columns}) == 1  # names have, cells need not
+    if any(map(_is_full_name, columns)):  # or `Full Name`, if `Ward` is above `skin`
+        return one_case and any(
+            re.fullmatch(r"Aa( a| Aa)*", _shape(name)) and all(c[0].islower() for c in cells)
+            for name, cells in columns
+        )
+    odd = sum(_shape(name) not in map(_shape, cells) for name, cells in columns)
+    if 2 * odd > len(columns) or not one_case:
+        return 2 * odd > len(columns)
+    chances = [_chance_of_new(cells) for _, cells in columns]
+    if odd:
+        return min(chances) <= 0.5 or 2 * odd == len(columns)
+    return math.prod(chances) <= (_CHANCE if max(chances) <= 0.5 else _CHANCE_WITH_IDENTIFIERS)
 
 
 def _chance_of_new(cells: list[str]) -> float:
@@ -103,13 +96,35 @@ def _shape(cell: str) -> str:
     def case(word: re.Match[str]) -> str:
         return "A" if word[0].isupper() else "Aa" if word[0][0].isupper() else "a"
 
-    return re.sub(r"( \w+)\1+", r"\1", re.sub(r"\d+", "9", _WORD.sub(case, cell[:100])))
+    return re.sub(r"( \w+)\1+", r"\1", _DIGITS.sub("9", _WORD.sub(case, cell[:100])))
 
 
-def _is_one_of(name: str, cells: list[str]) -> bool:
-    """Whether it is made as the cells are, in a way that names seldom are."""
-    if re.search("[9@]", shape := _shape(name)) and shape in map(_shape, cells):
+def _are_values(cells: list[str]) -> bool:
+    return 2 * sum(map(is_value, cells[:50])) > len(cells[:50])
+
+
+def _is_label(column: Column) -> bool:
+    """A number, such as a year, that is written unlike all below it."""
+    name, cells = column
+    return name.isdecimal() and not any(c.isdecimal() and len(c) == len(name) for c in cells)
+
+
+def _is_full_name(column: Column) -> bool:
+    name, cells = column
+    if not _FULL_NAME.fullmatch(_shape(name)):
+        return False
+    return 2 * sum(bool(_FULL_NAME.fullmatch(_shape(cell))) for cell in cells) > len(cells)
+
+
+def _is_like_its_cells(column: Column) -> bool:
+    """In a way that a name seldom is: as an address, a serial number, or `Patient A`."""
+    name, cells = column
+    if re.search(r"\w@\w", name):
         return True
+    if _DIGITS.search(name):
+        if re.search(r"\d{3}| \d", name) and _shape(name) in map(_shape, cells):
+            return True
+        return _DIGITS.sub("9", name) in (_DIGITS.sub("9", cell) for cell in cells)
     start, space, _ = name.partition(" ")
-    alike = [cell for cell in cells if cell.startswith(start + space) and _shape(cell) == shape]
-    return bool(space) and 2 * len(alike) > len(cells)
+    alike = [c for c in cells if space and c.startswith(start + " ") and _shape(c) == _shape(name)]
+    return 2 * len(alike) > len(cells)

@@ -18,6 +18,7 @@ def _sample(cells: Cells, size: int) -> np.ndarray:
 
 
 def _floats_in(cell: Any) -> list[float]:
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
     if isinstance(cell, list | tuple | dict):
         items = cell.values() if isinstance(cell, dict) else cell
         return [number for item in items for number in _floats_in(item)]

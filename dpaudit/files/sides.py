@@ -4,7 +4,6 @@ import datetime
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -12,19 +11,26 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.files import dates
+from dpaudit.files.binary import from_decimal
 from dpaudit.files.cells import CODE, DATE, MAY_BE_VALUE, MISSING, NUMBER, TRUTH, number_of
 from dpaudit.files.column_types import TextColumn
 from dpaudit.files.columns import Cells, Coded, Missing, cells_of, objects
 from dpaudit.files.recordings import Recording
 
 NAN, NONE = Missing("nan"), Missing("None")
+_CONTAINERS = (list, tuple, dict)
 
 
 class Side:
     """Words stay in `values` as they are. All other cells are `items`, which are reinterpreted."""
 
-    def __init__(self, recording: Recording, cells: Cells, label: str, *, as_text: bool) -> None:
-        """With `as_text`, a string is read as in delimited text, whatever the format."""
+    def __init__(
+        self, recording: Recording, cells: Cells, label: str, *, as_text: bool, alike: bool
+    ) -> None:
+        """With `as_text`, a string is read as in delimited text, whatever the format.
+
+        Unless both sides are stored `alike`, the kind of a container is the format's choice.
+        """
         self.recording, self.label = recording, label
         self.is_text = recording.columns.separator is not None
         self.coded = cells if isinstance(cells, Coded) else _coded(cells, nan_of(recording))
@@ -34,8 +40,9 @@ class Side:
         self.at = np.flatnonzero(chosen)
         self.written: list[Any] = self.values[self.at].tolist()
         self.counts: list[int] = self.coded.counts[self.at].tolist()
-        self.items = list(self.written)
+        self.items = list(self.written if alike else map(_as_json_has_it, self.written))
         self.apply(_plain)
+        self.has_words = not all(chosen)
         self.is_delimited = self.is_text and isinstance(cells, Coded)
 
     @cached_property
@@ -54,7 +61,7 @@ class Side:
         """How many parts of items are of each kind but None."""
         found: Counter[Any] = Counter()
         for item, count in zip(self.items, self.counts, strict=True):
-            for part in _parts(item) if isinstance(item, list | tuple | dict) else (item,):
+            for part in _parts(item) if type(item) in _CONTAINERS else (item,):
                 if (kind := kind_of(part)) is not None:
                     found[kind] += count
         return found
@@ -111,25 +118,30 @@ def _plain(part: Any) -> Any:
         return Missing(str(part))
     if isinstance(part, np.datetime64 | datetime.date):
         return dates.shortest_iso(str(part)) or str(part)
-    if isinstance(part, np.ndarray | np.generic):
-        listed = part.tolist()
-        return listed if isinstance(listed, np.generic) else _mapped(listed, _plain)
-    if isinstance(part, Decimal):
-        return _plain(int(part) if part.as_tuple().exponent == 0 else float(part))
+    part = part.item() if isinstance(part, np.generic) else part
     return NAN if type(part) is float and math.isnan(part) else part
 
 
-def _mapped(item: Any, function: Callable[[Any], Any]) -> Any:
+def _as_json_has_it(item: Any) -> Any:
+    item = item.tolist() if isinstance(item, np.ndarray) else item
     if isinstance(item, list | tuple):
-        return [_mapped(part, function) for part in item]
+        return list(map(_as_json_has_it, item))
     if isinstance(item, dict):
+        return {key: _as_json_has_it(part) for key, part in item.items()}
+    return from_decimal(item)
+
+
+def _mapped(item: Any, function: Callable[[Any], Any]) -> Any:
+    if type(item) not in _CONTAINERS:
+        return function(item)
+    if type(item) is dict:
         return {key: _mapped(part, function) for key, part in item.items()}
-    return function(item)
+    return type(item)(_mapped(part, function) for part in item)
 
 
 def _parts(item: Any) -> Iterator[Any]:
-    if isinstance(item, list | tuple | dict):
-        for part in item.values() if isinstance(item, dict) else item:
+    if type(item) in _CONTAINERS:
+        for part in item.values() if type(item) is dict else item:
             yield from _parts(part)
     else:
         yield item

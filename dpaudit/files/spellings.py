@@ -15,7 +15,7 @@ import numpy as np
 
 from dpaudit.errors import UsageError
 from dpaudit.files import dates
-from dpaudit.files.cells import CODE, DATE, is_value, marks_shown
+from dpaudit.files.cells import CODE, DATE, is_value
 from dpaudit.files.column_types import file_marks
 from dpaudit.files.columns import ABSENT, Cells, Coded, Missing
 from dpaudit.files.header import folded
@@ -45,7 +45,7 @@ class Comparison:
             if one_nan or not (np.isnan(first).any() and np.isnan(second).any()):
                 return self._arrays(first, second)
         sides = [
-            Side(recording, cells, self.label, as_text=self.as_text)
+            Side(recording, cells, self.label, as_text=self.as_text, alike=self.alike)
             for recording, cells in zip(self.recordings, (first, second), strict=True)
         ]
         if self.as_text:
@@ -99,18 +99,12 @@ class Comparison:
     def _read_text(self, sides: list[Side]) -> None:
         rows = [side.tally(lambda c: type(c) is str and bool(CODE.fullmatch(c))) for side in sides]
         codes = all(20 * n[True] > len(side.coded) for n, side in zip(rows, sides, strict=True))
-        shown = [marks_shown(side.text.numbers) if side.is_delimited else set() for side in sides]
-        for side, other in zip(sides, shown[::-1], strict=True):
+        for side in sides:
             mark = "."
             if side.is_delimited and side.text.numbers:
                 if not (self.as_written or side.text.has_codes):
                     side.text.check_unmixed("add --as-written")
-                own = file_marks(side.recording.columns)
-                # The other file settles what this one leaves open, if it is of the same kind.
-                same = len({each.columns.separator for each in self.recordings}) == 1
-                mark = side.text.decimal_mark(
-                    other if same and len(own) != 1 == len(other) else own
-                )
+                mark = side.text.decimal_mark(file_marks(side.recording.columns))
             side.read_strings(partial(value_of, mark=mark, codes=codes))
 
     def _read_dates(self, sides: list[Side]) -> None:
@@ -123,10 +117,9 @@ class Comparison:
         ]
         common = [spelling for spelling in best[0] if spelling in best[1]]
         for side, cells, each, formats in zip(sides, days, found, best, strict=True):
-            if len(formats) > 1 and not common and len(each[formats[0]]) >= FEW:
-                orders = {tuple(each[spelling].values()) for spelling in formats}
-                if len(orders) > 1 and not self.as_written:
-                    raise self.refusal("has dates whose day or month may come first in only one")
+            orders = {tuple(each[spelling].values()) for spelling in formats}
+            if len(orders) > 1 and not (common or self.as_written):
+                raise self.refusal("has dates whose day or month may come first in only one file")
             iso = {cell: cell for cell in cells if dates.shortest_iso(cell)}
             for spelling in (*each, *(common or formats)[:1]):
                 iso |= each[spelling]
@@ -158,7 +151,8 @@ class Comparison:
     def _unify_missing(self, sides: list[Side]) -> None:
         found = [side.tally(lambda part: part if type(part) is Missing else None) for side in sides]
         ours, theirs = map(_in_use, found)
-        keep = len({*found[0], *found[1]}) > 1
+        # Among numbers alone, a single kind of missing value is NaN, so that arrays hold them.
+        keep = len({*found[0], *found[1]}) > 1 or any(side.has_words for side in sides)
         differ = not (ours <= theirs or theirs <= ours) if self.alike else ours != theirs
         if ours and theirs and differ and not self.as_written:
             words = {missing.spelling.strip().lower() for missing in ours ^ theirs}
