@@ -25,6 +25,7 @@ def main(rows):
     files = {
         "floats": ("output", map(repr, noise.tolist())),
         "integers": ("output", map(str, (10 * noise).astype(int).tolist())),
+        "words": ("output", np.where(noise > 0, "red", "blue").tolist()),
         "true or false": ("output", map(str, (noise > 0).tolist())),
         "row number, float": ("run,output", (f"{i},{x}" for i, x in enumerate(noise.tolist()))),
     }

@@ -45,7 +45,7 @@ def compare(name, paths):
             read_apart,
         ),
     ]:
-        print(f"{name:9} {way:16} {ours:5.2f} s / {theirs:5.2f} s = {ours / theirs:.1f}")
+        print(f"{name:12} {way:16} {ours:5.2f} s / {theirs:5.2f} s = {ours / theirs:.1f}")
 
 
 def main(rows):
@@ -56,6 +56,10 @@ def main(rows):
         "words": lambda answer: pd.Categorical.from_codes(
             answer ^ (rng.random(rows) < 0.3), ["red", "blue"]
         ),
+        "1,000 words": lambda answer: pd.Categorical.from_codes(
+            rng.integers(1000, size=rows), [f"item-{i}" for i in range(1000)]
+        ),
+        "unique texts": lambda answer: [f"key{n:x}" for n in rng.integers(2**40, size=rows // 50)],
     }
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, "a.csv"), Path(folder, "b.csv")]

@@ -1,5 +1,6 @@
 """An audit of outputs that were recorded elsewhere, on two neighbouring inputs."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from dpaudit.files.recordings import load
 from dpaudit.inputs import Input, Pair
 from dpaudit.neighbors import Recorded
 from dpaudit.result import Result
+from dpaudit.sampling import secrecy
 from dpaudit.sampling.recorded import RecordedRuns
 from dpaudit.search.spaces import GivenPairs
 
@@ -62,7 +64,8 @@ def audit_samples(
     budget = 2 * int(min(map(source.available, pair.inputs)))
     alpha = 1 - settings.confidence
     rounds = Rounds(source, GivenPairs([pair]), claim, runs=lambda: budget, alpha=alpha, seed=seed)
-    with threadpool_limits(limits=1):  # a sum split among threads can round differently
+    guard = secrecy.withholding(usage_errors=True) if sensitive else contextlib.nullcontext()
+    with guard, threadpool_limits(limits=1):  # a sum split among threads can round differently
         result = conclude(
             rounds,
             sensitive=sensitive,

@@ -1,7 +1,7 @@
 """Gives each column of a table one type, without changing what any cell says."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -38,12 +38,16 @@ def typed(columns: Columns, source: Source) -> list[np.ndarray]:
 
 
 def file_marks(columns: Columns) -> set[str]:
-    """The plausible decimal marks. A column that leaves no doubt settles it for the others."""
     if columns.separator is None:
         return set()
-    shown = [marks_shown(c.values.tolist()) for c in columns.cells if isinstance(c, Coded)]
-    marks = {min(each) for each in shown if len(each) == 1}
-    return marks or (set(NUMBER) if columns.separator == ";" else set())
+    return plausible_marks(columns.cells, columns.separator, columns.marks)
+
+
+def plausible_marks(columns: list[Cells], separator: str, known: Iterable[str]) -> set[str]:
+    """A column that leaves no doubt about its decimal mark settles it for the others."""
+    shown = (marks_shown(cells.values.tolist()) for cells in columns if isinstance(cells, Coded))
+    marks = {*known, *(min(each) for each in shown if len(each) == 1)}
+    return marks or (set(NUMBER) if separator == ";" else set())
 
 
 def _from_objects(values: list[Any]) -> np.ndarray:

@@ -2,20 +2,26 @@
 
 import logging
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dpaudit.files.cells import MISSING, is_number, marks_shown
+from dpaudit.files.column_types import plausible_marks
 from dpaudit.files.columns import Cells, Coded, Columns, expanded, rows_of
 from dpaudit.files.header import FirstRow, judge_first_row
-from dpaudit.files.layout import Row, find_layout
-from dpaudit.files.parsing import Rows, Text, are_blank
+from dpaudit.files.layout import find_layout
+from dpaudit.files.parsing import Rows, Text
 from dpaudit.files.source import Source, blocks
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
-_PLAIN_NUMBER = re.compile(r"[-+]?(?!0\d)(\d+\.?\d*|\.\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
+_PLAIN_NUMBER = {
+    mark: re.compile(rf"[-+]?(?!0\d)(\d+[{mark}]?\d*|[{mark}]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
+    for mark in ".,"
+}
+_SAMPLE = 100  # cells
 _TRUTHS = pd.CategoricalDtype(["", "true", "True", "TRUE", "false", "False", "FALSE"])
 
 
@@ -43,18 +49,26 @@ def columns_of(text: Text) -> Columns:
     end = _end_of_rows(text.data)
     if text.offset(start) >= end:
         return Columns([], [])
-    rows, nan = _rows(text, start, end, head[has_header:], len(names))
-    columns, lines, empty = _checked(rows, names, source)
+    below = [cells for _, cells in head[has_header:]]
+    samples = [[cells[i] for cells in below if i < len(cells)] for i in range(len(names))]
+    text, marks = _conventions(text, samples)
+    types = {i: _type(cells, text) for i, cells in enumerate(samples)}
+    rows = text.rows(start, end, types)
+    if misread := _misread(rows.columns, text, marks, start):
+        rows = text.rows(start, end, types | dict.fromkeys(misread, object))
+    columns, lines = _checked(rows, names, text)
+    empty = _empty_rows(columns, text)
     if len(lines) == len(empty):
         return Columns([], [])
-    kept = [i for i, name in enumerate(names) if name or not are_blank(columns[i]).all()]
+    kept = [i for i, name in enumerate(names) if name or not text.are_blank(columns[i]).all()]
     _check_no_totals(columns, lines, empty, source)
     return Columns(
         [names[i] for i in kept],
         [columns[i] for i in kept],
         lines,
         separator=text.separator,
-        nan=nan,
+        nan=text.nan,
+        marks=frozenset(marks),
         empty_rows=empty,
         header_in_doubt=line if verdict is FirstRow.PROBABLY_HEADER else None,
     )
@@ -66,39 +80,52 @@ def _end_of_rows(data: bytes) -> int:
     return data.find(b"\n", filled) + 1 or len(data)
 
 
-def _rows(text: Text, line: int, end: int, head: list[Row], width: int) -> tuple[Rows, str]:
-    """pandas converts the columns of plain numbers, unless that changes what a cell says."""
-    samples = [[cells[i] for _, cells in head if i < len(cells)] for i in range(width)]
-    nan = next((c for cells in samples for c in cells if c and c.lower() in MISSING), "nan")
-    types: dict[int, Any] = {}
-    for i, cells in enumerate(samples):
-        is_plain = all(cell == nan or _PLAIN_NUMBER.fullmatch(cell) for cell in cells[:100])
-        if is_plain and cells and text.separator != ";":  # there, 1.234 may be over a thousand
-            types[i] = None
-        elif all(cell in _TRUTHS.categories for cell in cells):
-            types[i] = _TRUTHS
-        else:
-            is_few = len(set(cells)) < 0.95 * len(cells) and not all(map(is_number, cells))
-            types[i] = "category" if is_few else object
-    rows = text.rows(line, end, types, nan)
-    arrays = {i: cells for i, cells in enumerate(rows.columns) if not isinstance(cells, Coded)}
-    texts = [cells for cells in rows.columns if isinstance(cells, Coded)]
-    if arrays and {","} in (marks_shown(cells.values.tolist()) for cells in texts):
-        changed = list(arrays)
-    else:
-        changed = [i for i, cells in arrays.items() if _may_be_rounded(cells)]
-        whole = [i for i, cells in arrays.items() if _has_whole_number(cells)]
-        changed += whole if whole and _has_odd_zero(text, text.offset(line)) else []
-    if changed:
-        rows = text.rows(line, end, types | dict.fromkeys(changed, object), nan)
-    return rows, nan
+def _conventions(text: Text, samples: list[list[str]]) -> tuple[Text, set[str]]:
+    """The text with its first rows' missing value and decimal mark; and the marks they show."""
+    missing = (cell for cells in samples for cell in cells if cell.lower() in MISSING)
+    # In a single column, an empty cell and an empty line have to be told apart.
+    nan = next((cell for cell in missing if cell or len(samples) > 1), text.nan)
+    marks = {min(each) for each in (marks_shown(c[:_SAMPLE]) for c in samples) if len(each) == 1}
+    decimal = "," if marks == {","} and text.separator != "," else "."
+    return replace(text, nan=nan, decimal=decimal), marks
+
+
+def _type(cells: list[str], text: Text) -> Any:
+    """What pandas reads a column as, by its first cells. It is a matter of speed alone."""
+    plain = _PLAIN_NUMBER[text.decimal]
+    if any(cells) and all(cell == text.nan or plain.fullmatch(cell) for cell in cells[:_SAMPLE]):
+        return None
+    if all(cell in _TRUTHS.categories for cell in set(cells)):
+        return _TRUTHS
+    recur = len(set(cells)) < 0.95 * len(cells)
+    return "category" if recur and not all(map(is_number, cells)) else object
+
+
+def _misread(columns: list[Cells], text: Text, marks: set[str], start: int) -> list[int]:
+    """The columns whose cells pandas may have changed in converting them."""
+    arrays = {i: cells for i, cells in enumerate(columns) if not isinstance(cells, Coded)}
+    floats = {i: cells for i, cells in arrays.items() if cells.dtype.kind == "f"}
+    if floats and not text.nan and len(_empty_rows(columns, text)):
+        return list(arrays)
+    if floats and (plausible_marks(columns, text.separator, marks) or {"."}) != {text.decimal}:
+        return list(arrays)  # 1.234 may be over a thousand
+    whole = [i for i, cells in arrays.items() if _has_whole_number(cells)]
+    if whole and _has_odd_zero(text, text.offset(start)):
+        return whole
+    return [i for i in whole if i in floats and _may_be_rounded(floats[i])]
+
+
+def _empty_rows(columns: list[Cells], text: Text) -> np.ndarray:
+    empty = np.full(len(columns[0]), len(columns) > 1)
+    for cells in columns:
+        if empty.any():
+            empty &= text.are_blank(cells)
+    return np.flatnonzero(empty)
 
 
 def _may_be_rounded(cells: np.ndarray) -> bool:
     """A long integer among decimals or missing values."""
-    return (
-        cells.dtype.kind == "f" and np.isfinite(cells[(cells >= 2**53) | (cells <= -(2**53))]).any()
-    )
+    return bool(np.isfinite(cells[(cells >= 2**53) | (cells <= -(2**53))]).any())
 
 
 def _has_whole_number(cells: np.ndarray) -> bool:
@@ -120,15 +147,15 @@ def _has_odd_zero(text: Text, start: int) -> bool:
     return False
 
 
-def _checked(rows: Rows, names: list[str], source: Source) -> tuple[list[Cells], Any, np.ndarray]:
-    """The columns without empty lines, each row's line, and the rows of separators alone."""
+def _checked(rows: Rows, names: list[str], text: Text) -> tuple[list[Cells], Any]:
+    """The columns without empty lines, and each row's line."""
     columns, lines, widths = rows
-    width = len(names)
-    if widths is None and len(columns) == width:
-        return columns, lines, np.empty(0, int)
+    source, width = text.source, len(names)
+    if len(columns) == width and (widths is None or (widths == width).all()):
+        return columns, lines
     lines = np.asarray(lines)
     widths = np.full(len(lines), len(columns)) if widths is None else widths
-    blank = np.array([are_blank(cells) for cells in columns])
+    blank = np.array([text.are_blank(cells) for cells in columns])
     is_empty = np.logical_and.reduce(blank)
     gaps = np.flatnonzero(np.trim_zeros(widths, "b") == 0)
     if width == 1 and len(gaps):
@@ -144,9 +171,8 @@ def _checked(rows: Rows, names: list[str], source: Source) -> tuple[list[Cells],
             "Complete or delete it, and quote cells that contain the separator.",
             lines[wrong][0],
         )
-    kept = widths > 0
-    empty = np.flatnonzero((is_empty & (np.maximum(widths, width) > 1))[kept])
-    return [rows_of(cells, kept) for cells in columns[:width]], lines[kept], empty
+    kept = ~is_empty | (widths == 1 if width == 1 else widths > 0)
+    return [rows_of(cells, kept) for cells in columns[:width]], lines[kept]
 
 
 def _check_no_totals(columns: list[Cells], lines: Any, empty: np.ndarray, source: Source) -> None:

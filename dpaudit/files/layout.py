@@ -42,8 +42,10 @@ def find_layout(text: Text) -> Layout:
     given = declared[1].decode() if declared else text.separator
     separator = given or _separator(outline)
     spaced = all(row.count(separator) == row.count(f"{separator} ") for row in outline)
-    spaced |= b'"' in text.data and f'{separator} "'.encode() in text.data
-    text = replace(text, separator=separator, spaced=spaced and separator != ONE_COLUMN)
+    has_quotes = b'"' in text.data
+    spaced |= has_quotes and f'{separator} "'.encode() in text.data
+    spaced &= separator != ONE_COLUMN
+    text = replace(text, separator=separator, has_quotes=has_quotes, spaced=spaced)
     width = max(_width(row, separator) for row in outline)
     columns, lines, widths = text.rows(line, end, dict.fromkeys(range(width), object))
     head = [

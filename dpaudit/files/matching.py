@@ -12,7 +12,8 @@ from dpaudit.files.columns import UNNAMED, Cells, Coded, expanded, objects
 from dpaudit.files.header import folded
 from dpaudit.files.reading import find_name, listed
 from dpaudit.files.recordings import Recording
-from dpaudit.files.spellings import FEW, Comparison
+from dpaudit.files.spellings import Comparison
+from dpaudit.files.styles import FEW
 
 Recordings = tuple[Recording, Recording]
 Sides = tuple[Cells, Cells]

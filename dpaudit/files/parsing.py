@@ -32,7 +32,10 @@ class Text:
     data: bytes
     is_file: bool  # so that pandas may read the file itself, which it does with threads
     separator: str
+    has_quotes: bool = True
     spaced: bool = False  # a space after a separator is part of it
+    decimal: str = "."  # in the columns that pandas converts
+    nan: str = "nan"  # and their one missing value
 
     def offset(self, line: int) -> int:
         at = 0
@@ -40,47 +43,53 @@ class Text:
             at = self.data.find(b"\n", at) + 1 or len(self.data)
         return at
 
-    def rows(self, line: int, end: int, types: Mapping[int, Any], nan: str = "") -> Rows:
-        """From a line up to a byte. A column whose type is None has numbers, or else `nan`."""
-        start = self.offset(line)
-        body = memoryview(self.data)[start:end]
+    def rows(self, line: int, end: int, types: Mapping[int, Any]) -> Rows:
+        """From a line up to a byte. A column whose type is None is expected to hold numbers."""
+        body = memoryview(self.data)[self.offset(line) : end]
         lines = count_of("\n", body) + (self.data[end - 1 : end] != b"\n")
         self.source.check_shape(lines, len(types))
-        if b'"' in self.data and any(map(self._has_inner_quote, blocks(body, overlap=2))):
+        if self.has_quotes and any(map(self._has_inner_quote, blocks(body, overlap=2))):
             self._check_quotes(body, line)
         try:
-            columns = self._parsed(line, start, end, lines, types, nan)
-            if self._is_rectangle(columns, body, lines):
+            columns = self._parsed(line, lines if end < len(self.data) else None, types)
+            if len(columns[0]) == lines and self._is_rectangle(columns, body):
                 return Rows(columns, range(line, line + lines), None)
-            if None not in types.values():  # numbers keep no trace of their line's shape
-                rows = self._measured(columns, body, line)
-                if rows.widths is not None and rows.widths.max() <= len(types):
-                    return rows
+            rows = self._measured(columns, body, line)
+            # An empty line or a short row among numbers would have turned them into floats.
+            least = len(types) if None in types.values() else 0
+            if (widths := rows.widths) is not None and least <= widths.min() <= widths.max() <= len(
+                types
+            ):
+                return rows
+        except UsageError:
+            raise
         except (ValueError, OverflowError):  # its text may quote a cell
-            self._check_quotes(body, line)
+            if self.has_quotes:
+                self._check_quotes(body, line)
         if any(kind is not object for kind in types.values()):
             return self.rows(line, end, dict.fromkeys(types, object))
-        widest = max(self._cell_count(text) for text in re.finditer(rb".+", body))
+        mark = self.separator.encode()
+        widest = 1 + max((text[0].count(mark) for text in re.finditer(rb".+", body)), default=0)
         if widest <= len(types):
             raise self._unclosed(line)
         return self.rows(line, end, dict.fromkeys(range(widest), object))
 
-    def _cell_count(self, line: re.Match[bytes]) -> int:
-        return line[0].count(self.separator.encode()) + 1
+    def are_blank(self, cells: Cells) -> np.ndarray:
+        if not isinstance(cells, Coded):
+            return np.zeros(len(cells), bool) if self.nan else np.isnan(cells)
+        blank = np.array([not text.strip() for text in cells.values.tolist()], bool)
+        return blank[cells.codes] if blank.any() else np.zeros(len(cells), bool)
 
-    def _parsed(
-        self, line: int, start: int, end: int, lines: int, types: Mapping[int, Any], nan: str
-    ) -> list[Cells]:
-        # pandas skips rows and not lines, which differ where a quoted cell has several.
-        above = self.data[:start].split(b"\n")
-        in_place = self.is_file and not any(text.count(b'"') % 2 for text in above)
+    def _parsed(self, line: int, most: int | None, types: Mapping[int, Any]) -> list[Cells]:
         stream = io.BytesIO(self.data)
-        stream.seek(start)
+        above = stream.read(self.offset(line)).split(b"\n")
+        # pandas skips rows and not lines, which differ where a quoted cell has several.
+        in_place = self.is_file and not any(text.count(b'"') % 2 for text in above)
         with warnings.catch_warnings(action="ignore"):  # of long rows and mixed types
             table = pd.read_csv(
                 self.source.path.resolve() if in_place else stream,
                 skiprows=line - 1 if in_place else 0,
-                nrows=lines if end < len(self.data) else None,  # a limit costs it its threads
+                nrows=most,  # a limit costs it its threads
                 sep=r"\s+" if self.separator == " " else self.separator,
                 header=None,
                 names=list(types),
@@ -88,27 +97,28 @@ class Text:
                 dtype={i: kind for i, kind in types.items() if kind},
                 skip_blank_lines=False,
                 skipinitialspace=self.spaced,
+                decimal=self.decimal,
                 keep_default_na=False,
-                na_values={i: [nan] for i, kind in types.items() if kind is None},
+                na_values={i: [self.nan] for i, kind in types.items() if kind is None},
                 compression=None,
                 **_EXACT,
             )
         columns = [_cells(table[i], kind) for i, kind in types.items()]
-        if b'"' in self.data and b"\r" in self.data:
-            for cells in (each for each in columns if isinstance(each, Coded)):
+        for cells in columns if self.has_quotes and b"\r" in self.data else ():
+            if isinstance(cells, Coded):
                 cells.values[:] = [text.replace("\r\n", "\n") for text in cells.values]
         return columns
 
-    def _is_rectangle(self, columns: list[Cells], body: memoryview, lines: int) -> bool:
+    def _is_rectangle(self, columns: list[Cells], body: memoryview) -> bool:
         """pandas fills a short row with empty cells, and cuts some long rows short."""
-        last = columns[-1]
-        if len(last) != lines or (isinstance(last, Coded) and not all(map(str.strip, last.values))):
+        if self.are_blank(columns[-1]).any():
             return False
-        if self.separator == " ":  # runs of spaces cannot be counted, but the parser's can
-            return len(columns) * lines == _word_count(body)
-        found = count_of(self.separator, body) if self.separator.encode() in self.data else 0
-        extra = found - lines * (len(columns) - 1)
-        return not extra or extra == _within(columns, self.separator).sum()
+        rows = len(columns[0])
+        if self.separator == " ":
+            return rows * len(columns) == _starts(np.frombuffer(body, dtype=np.uint8)).sum()
+        is_used = len(columns) > 1 or self.separator.encode() in self.data
+        extra = (count_of(self.separator, body) if is_used else 0) - rows * (len(columns) - 1)
+        return extra == (_within(columns, self.separator).sum() if self.has_quotes else 0)
 
     def _measured(self, columns: list[Cells], body: memoryview, line: int) -> Rows:
         codes = np.frombuffer(body, dtype=np.uint8)
@@ -119,7 +129,8 @@ class Text:
             self._check_quotes(body, line)
         firsts = np.concatenate([[0], heights.cumsum()])
         firsts = firsts[firsts < len(bounds)]  # pandas may have read on, past `end`
-        if firsts[-1] != len(bounds) - 1:
+        all_text = all(isinstance(cells, Coded) for cells in columns)
+        if firsts[-1] != len(bounds) - 1 or not (all_text or len(firsts) > len(heights)):
             return Rows(columns, firsts, None)
         columns = [cells[: len(firsts) - 1] for cells in columns]
         if self.separator == " ":
@@ -130,7 +141,7 @@ class Text:
         widths -= _within(columns, self.separator)
         # Only a line with nothing on it has no cell: "" is an empty one.
         quotes = np.searchsorted(np.flatnonzero(codes == ord('"')), bounds[firsts])
-        widths[(widths == 1) & (np.diff(quotes) == 0) & are_blank(columns[0])] = 0
+        widths[(widths == 1) & (np.diff(quotes) == 0) & self.are_blank(columns[0])] = 0
         return Rows(columns, line + firsts[:-1], widths)
 
     def _has_inner_quote(self, codes: np.ndarray) -> bool:
@@ -152,12 +163,6 @@ class Text:
         )
 
 
-def are_blank(cells: Cells) -> np.ndarray:
-    if not isinstance(cells, Coded):
-        return np.zeros(len(cells), bool)
-    return np.array([not text.strip() for text in cells.values.tolist()], bool)[cells.codes]
-
-
 def _cells(column: pd.Series, kind: Any) -> Cells:
     if kind is object:
         return Coded(*pd.factorize(column.to_numpy()))
@@ -171,17 +176,13 @@ def _cells(column: pd.Series, kind: Any) -> Cells:
 
 def _within(columns: list[Cells], character: str) -> np.ndarray:
     """For each row, how often a character is in its cells."""
-    total = np.zeros(len(columns[0]), int)
+    total = np.zeros(len(columns[0]), np.int32)
     for cells in columns:
         if isinstance(cells, Coded) and character in "".join(texts := cells.values.tolist()):
-            total += np.array([text.count(character) for text in texts])[cells.codes]
+            total += np.array([text.count(character) for text in texts], np.int32)[cells.codes]
     return total
 
 
 def _starts(codes: np.ndarray) -> np.ndarray:
     filled = codes > ord(" ")
     return filled & np.concatenate([[True], ~filled[:-1]])
-
-
-def _word_count(body: memoryview) -> int:
-    return int(np.count_nonzero(_starts(np.frombuffer(body, dtype=np.uint8))))

@@ -33,7 +33,7 @@ class Side:
         """
         self.recording, self.label = recording, label
         self.is_text = recording.columns.separator is not None
-        self.coded = cells if isinstance(cells, Coded) else _coded(cells, nan_of(recording))
+        self.coded = cells if isinstance(cells, Coded) else _coded(cells, _nan_of(recording))
         self.values = self.coded.values.copy()
         may_be_value = (MAY_BE_VALUE if as_text else DATE).fullmatch
         chosen = [type(v) is not str or bool(may_be_value(v)) for v in self.values.tolist()]
@@ -75,8 +75,20 @@ class Side:
         return Coded(self.coded.codes, self.values)
 
 
-def nan_of(recording: Recording) -> Missing:
-    return Missing(recording.columns.nan or NAN.spelling)
+def _nan_of(recording: Recording) -> Missing:
+    return NAN if recording.columns.nan is None else Missing(recording.columns.nan)
+
+
+def as_array(cells: Cells, recording: Recording) -> tuple[np.ndarray, Missing | None] | None:
+    """If an array holds the cells: that, and the missing value which its NaNs stand for."""
+    if not isinstance(cells, Coded):
+        return cells, _nan_of(recording) if cells.dtype.kind == "f" and np.isnan(
+            cells
+        ).any() else None
+    if type(cells.values[0]) is str or set(map(type, cells.values)) != {float, type(None)}:
+        return None
+    floats = cells.values.astype(float)
+    return (floats[cells.codes], NONE) if not any(cells.values[np.isnan(floats)]) else None
 
 
 def value_of(cell: str, mark: str, *, codes: bool) -> Any:

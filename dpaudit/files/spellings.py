@@ -6,7 +6,6 @@ a note, where each side has a convention of its own; and is refused where it may
 """
 
 import math
-import re
 from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
@@ -14,16 +13,14 @@ from typing import Any
 import numpy as np
 
 from dpaudit.errors import UsageError
-from dpaudit.files import dates
-from dpaudit.files.cells import CODE, DATE, is_value
+from dpaudit.files import dates, styles
+from dpaudit.files.cells import CODE, DATE
 from dpaudit.files.column_types import file_marks
-from dpaudit.files.columns import ABSENT, Cells, Coded, Missing
-from dpaudit.files.header import folded
+from dpaudit.files.columns import ABSENT, Cells, Missing
 from dpaudit.files.recordings import Recording
-from dpaudit.files.sides import NAN, NONE, Side, nan_of, packed, value_of
+from dpaudit.files.sides import NAN, NONE, Side, as_array, packed, value_of
+from dpaudit.files.styles import FEW, in_use
 
-FEW = 8  # rows, fewer than which cannot certify a leak
-_SAMPLE = 4096
 _NANS, _NULLS = {"nan", "-nan"}, {"none", "null"}
 
 
@@ -40,10 +37,9 @@ class Comparison:
         self.notes: list[str] = []
 
     def of(self, first: Cells, second: Cells) -> tuple[Cells, Cells]:
-        if not (isinstance(first, Coded) or isinstance(second, Coded)):
-            one_nan = len(set(map(nan_of, self.recordings))) == 1
-            if one_nan or not (np.isnan(first).any() and np.isnan(second).any()):
-                return self._arrays(first, second)
+        ours, theirs = map(as_array, (first, second), self.recordings)
+        if ours and theirs and len({ours[1], theirs[1]} - {None}) <= 1:
+            return self._arrays(ours[0], theirs[0])
         sides = [
             Side(recording, cells, self.label, as_text=self.as_text, alike=self.alike)
             for recording, cells in zip(self.recordings, (first, second), strict=True)
@@ -55,8 +51,9 @@ class Comparison:
         self._unify_missing(sides)
         typed = self._unify_numbers(sides)
         coded = sides[0].finished(), sides[1].finished()
-        if not self.as_written:
-            self._check_words(coded)
+        exact = self.alike and not self.as_text
+        if not self.as_written and (difference := styles.difference(coded, exact=exact)):
+            raise self.refusal(difference)
         return packed(coded, typed=typed)
 
     def refusal(self, difference: str) -> UsageError:
@@ -150,7 +147,7 @@ class Comparison:
 
     def _unify_missing(self, sides: list[Side]) -> None:
         found = [side.tally(lambda part: part if type(part) is Missing else None) for side in sides]
-        ours, theirs = map(_in_use, found)
+        ours, theirs = map(in_use, found)
         # Among numbers alone, a single kind of missing value is NaN, so that arrays hold them.
         keep = len({*found[0], *found[1]}) > 1 or any(side.has_words for side in sides)
         differ = not (ours <= theirs or theirs <= ours) if self.alike else ours != theirs
@@ -175,7 +172,7 @@ class Comparison:
 
     def _unify_numbers(self, sides: list[Side]) -> bool:
         """Whether the outputs differ in type where they are equal in value, as 1 and 1.0 do."""
-        ours, theirs = (_in_use(side.tally(_type_of_whole)) for side in sides)
+        ours, theirs = (in_use(side.tally(_type_of_whole)) for side in sides)
         exact = self.as_written and not self.as_text
         if exact or (ours == theirs and not self.as_text):
             return {int, float} <= ours | theirs
@@ -197,72 +194,7 @@ class Comparison:
                 side.apply(by_value)
         return False
 
-    def _check_words(self, sides: tuple[Coded, Coded]) -> None:
-        """Text is output to its last space, unless one file has it all in a style of its own."""
-        found = [_sample(side) for side in sides]
-        forms = [_in_use(_grouped(each, _form)) for each in found]
-        if not forms[0] & forms[1] and all(forms):
-            for one, other in (found, found[::-1]):
-                texts = [value for value, _ in one if type(value) is str]
-                if self.as_text or not self.alike:
-                    odd = any(map(re.compile(r"\d").search, texts)) or (
-                        texts and all(type(value) is bool for value, _ in other)
-                    )
-                else:
-                    odd = any(map(is_value, texts)) and not any(type(v) is str for v, _ in other)
-                if odd:
-                    raise self.refusal(
-                        "holds numbers, dates or truth values as text, in a form that the other "
-                        "file does not have"
-                    )
-        if self.alike and not self.as_text:
-            return
-        words = [_grouped(each, lambda v: v if type(v) is str else None) for each in found]
-        padded = [_in_use(_grouped(each.items(), lambda w: w != w.strip())) for each in words]
-        styles: list[dict[str, Counter[str]]] = [defaultdict(Counter), defaultdict(Counter)]
-        for each, style in zip(words, styles, strict=True):
-            for word, count in each.items():
-                style[folded(word)][word] = count
-        unlike = sum(
-            min(styles[0][word].total(), styles[1][word].total())
-            for word in styles[0].keys() & styles[1].keys()
-            if not _in_use(styles[0][word]) & _in_use(styles[1][word])
-        )
-        if unlike >= FEW or (all(padded) and not padded[0] & padded[1]):
-            raise self.refusal("has its words in another case or spacing in each file")
-
-
-def _in_use(counts: Counter[Any]) -> set[Any]:
-    """Without the odd cell, which shows nothing of a file's conventions."""
-    least = min(max(3, counts.total() / 100), max(counts.values(), default=0))
-    return {kind for kind, count in counts.items() if count >= least}
-
 
 def _type_of_whole(part: Any) -> type | None:
     is_whole = type(part) is float and part.is_integer() and repr(part) != "-0.0"
     return type(part) if is_whole or type(part) in (bool, int) else None
-
-
-def _sample(side: Coded) -> list[tuple[Any, int]]:
-    """Values with their rows: all, or those of a part of the rows."""
-    if len(side.values) > _SAMPLE:
-        side = side[:: len(side) // _SAMPLE + 1].compact()
-    return list(zip(side.values.tolist(), side.counts.tolist(), strict=True))
-
-
-def _grouped(sample: Any, key: Any) -> Counter[Any]:
-    found: Counter[Any] = Counter()
-    for value, count in sample:
-        if (kind := key(value)) is not None:
-            found[kind] += count
-    return found
-
-
-def _form(value: Any) -> Any:
-    """What kind of thing a value is; for text with digits, its punctuation."""
-    if value is None or (type(value) is float and math.isnan(value)):
-        return None
-    if type(value) is not str:
-        return "number" if type(value) in (int, float) else type(value)
-    value = value[:200].strip()
-    return frozenset(re.findall(r"\W", value)) if re.search(r"\d", value) else str

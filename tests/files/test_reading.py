@@ -67,6 +67,9 @@ def test_files_as_people_save_them(read, text):
         ("a\tb\n1.234\t0,5\n", {"a": [1234], "b": [0.5]}),
         ('"a\r\nb",c\r\n"d\r\ne",1\r\n', {"a b": ["d\ne"], "c": [1]}),
         ("x,n\nZoe\u0308,1\nZo\xeb,2\n", {"x": ["Zoë", "Zoë"], "n": [1, 2]}),
+        ("a,b\n1,\n,\n2,0.5\n", {"a": [1, 2], "b": [NAN, 0.5]}),
+        ("a;b\n0,5;1\n1,5;1.234\n", {"a": [0.5, 1.5], "b": [1, 1234]}),
+        ('a,b\n"c\nd",1\n\n\n', {"a": ["c\nd"], "b": [1]}),
         ("x\n(1.2)\n(3)\n4\n", {"x": [-1.2, -3.0, 4.0]}),
         ("1.5\n2\n", {"value": [1.5, 2.0]}),
         ("1.5,2\n3,4\n", {"column_1": [1.5, 3.0], "column_2": [2, 4]}),
@@ -122,6 +125,8 @@ def test_cells_keep_their_meaning(read, text, expected):
         ('a,b\n"zzz,1\nx,2\n"y,3\n', "line 2: a quoted cell"),
         ('a,b\nx,"1"2\n', "line 2: a quoted cell"),
         ("a,b\n1,2\na,b\n3,4\n", "line 1: .* do not repeat it"),
+        ("a,b\n1,\n2\n3,4\n", "line 3: the row has 1"),
+        ("a,b\n1,2,3\n4,\n5\n" + "6,7\n" * 5, "line 2: the row has 3"),
         ("a,a\n1,2\n", "name of an earlier"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
@@ -193,13 +198,14 @@ def test_any_text_gives_rows_or_a_message(tmp_path_factory, pieces):
         assert str(error).startswith(str(path))
 
 
-@pytest.mark.parametrize("repeats", [1, 20_000])
-@settings(derandomize=True, max_examples=8, deadline=None, database=None)
-@given(values=st.lists(st.floats(allow_nan=False), min_size=1, max_size=3))
-def test_floats_keep_every_bit(tmp_path_factory, repeats, values):
-    text = "x\n" + "".join(f"{value!r}\n" for value in values) * repeats
+@pytest.mark.parametrize("extra", ["", "NA\nnull\n"], ids=["by pandas", "cell by cell"])
+@pytest.mark.parametrize("mark", ".,")
+@settings(max_examples=30)
+@given(values=st.lists(st.floats(allow_nan=False), max_size=3).map(lambda some: [0.5, *some]))
+def test_floats_keep_every_bit(tmp_path_factory, extra, mark, values):
+    text = "x\n" + "".join(f"{value!r}\n" for value in values).replace(".", mark) + extra
     table = read_table(save(tmp_path_factory.mktemp("floats") / "t.csv", text))
-    assert table["x"].to_numpy().tobytes() == np.array(values * repeats).tobytes()
+    assert table["x"].to_numpy()[: len(values)].tobytes() == np.array(values).tobytes()
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ def saved(path, outputs):
     else:
         cast = "::DOUBLE" * ("nan" in outputs)  # DuckDB takes Python's NaN for NULL
         query = f"SELECT unnest(?){cast} AS x"
-        duckdb.connect().sql(query, params=[outputs]).write_parquet(str(path))
+        with duckdb.connect() as database:
+            database.sql(query, params=[outputs]).write_parquet(str(path))
     return path
 
 
