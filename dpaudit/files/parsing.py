@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.errors import UsageError
-from dpaudit.files.columns import Cells, Coded, objects
+from dpaudit.files.columns import Cells, Coded, objects, rows_of
 from dpaudit.files.source import Source, blocks, count_of
 
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
@@ -132,7 +132,7 @@ class Text:
         all_text = all(isinstance(cells, Coded) for cells in columns)
         if firsts[-1] != len(bounds) - 1 or not (all_text or len(firsts) > len(heights)):
             return Rows(columns, firsts, None)
-        columns = [cells[: len(firsts) - 1] for cells in columns]
+        columns = [rows_of(cells, slice(len(firsts) - 1)) for cells in columns]
         if self.separator == " ":
             widths = np.diff(np.searchsorted(np.flatnonzero(_starts(codes)), bounds[firsts]))
         else:
