@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "<na>", "null", "none"}
 TRUTH = {"true": True, "false": False}
 
 _SPACES = " '’\u00a0\u202f"  # between thousands
-_UNSIGNED = {
-    mark: rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?"
-    rf"|[{mark}]\d+)(?:e[-+]?\d+)?"
+_UNSIGNED = {  # more digits than these are text, and too many for int
+    mark: rf"(?:(?:\d{{1,4000}}|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}}){{1,1000}})"
+    rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
     for mark, other in (".,", ",.")
 }
 NUMBER = {  # accountants write (1.2) for −1.2
@@ -57,6 +56,4 @@ def number_of(cell: str, mark: str) -> int | float:
     plain = cell.translate(_PLAIN[mark])
     if not plain.lstrip("+-").isdigit():
         return float(plain)
-    if len(plain) > 4000:  # int refuses such text
-        return int(Decimal(plain))
     return int(plain) or (-0.0 if plain[0] == "-" else 0)

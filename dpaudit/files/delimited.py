@@ -18,7 +18,7 @@ from dpaudit.files.source import Source, blocks
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _PLAIN_NUMBER = {
-    mark: re.compile(rf"[-+]?(?!0\d)(\d+[{mark}]?\d*|[{mark}]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
+    mark: re.compile(rf"(?i)[-+]?(?!0\d)(\d{{1,20}}([{mark}]\d*)?|[{mark}]\d+|inf)(e[-+]?\d+)?")
     for mark in ".,"
 }
 _SAMPLE = 100  # cells

@@ -57,17 +57,16 @@ class Text:
             rows = self._measured(columns, body, line)
             # An empty line or a short row among numbers would have turned them into floats.
             least = len(types) if None in types.values() else 0
-            if (widths := rows.widths) is not None and least <= widths.min() <= widths.max() <= len(
-                types
-            ):
+            widths = rows.widths
+            if widths is not None and least <= widths.min() <= widths.max() <= len(types):
                 return rows
         except UsageError:
             raise
-        except (ValueError, OverflowError):  # its text may quote a cell
-            if self.has_quotes:
-                self._check_quotes(body, line)
+        except (ValueError, OverflowError):
+            pass  # its text may quote a cell, so nothing is raised from here
         if any(kind is not object for kind in types.values()):
             return self.rows(line, end, dict.fromkeys(types, object))
+        self._check_quotes(body, line)
         mark = self.separator.encode()
         widest = 1 + max((text[0].count(mark) for text in re.finditer(rb".+", body)), default=0)
         if widest <= len(types):
