@@ -65,6 +65,7 @@ class Certifier:
         self.certificates: list[Certificate] = []
         self._source, self._claim = source, claim
         self._independence_tests = 0
+        self._confirmed: set[str] = set()  # kinds whose violation is not that of a cache
 
     def open(self, pair: Pair, ladder: Ladder, looks: Sequence[Look], origin: Any = None) -> Trial:
         cost = sum(sum(look.alphas) for look in looks)
@@ -117,6 +118,9 @@ class Certifier:
         # Where nothing is proved, the test with the most α is the one worth showing.
         pair, event, counts = max(candidates, key=lambda c: (c[2].bound(self._claim), c[2].alpha))
         bound = counts.bound(self._claim)
+        if bound > self._claim.limit and pair.kind not in self._confirmed:
+            self._source.require_no_memory(pair, Ladder(event.score, (event.threshold,)))
+            self._confirmed.add(pair.kind)
         self.certificates.append(Certificate(pair, event, counts, bound, ladder, trial.origin))
 
     def _require_steady(self, hits: np.ndarray, runs: np.ndarray) -> None:

@@ -10,10 +10,9 @@ import numpy as np
 from dpaudit import registry
 from dpaudit.accounting import as_claim
 from dpaudit.errors import UsageError
-from dpaudit.flatten import snapshot_batch
 from dpaudit.inputs import copier
 from dpaudit.redaction import echo, hiding_data
-from dpaudit.snapshots import snapshot
+from dpaudit.snapshots import snapshot, snapshot_batch
 
 MAX_TIMES = 10_000
 
@@ -34,7 +33,7 @@ class Composed:
             return tuple(snapshot(self.function(fresh_copy(), **keywords)) for _ in self.releases)
         # A call for each release, so that no mechanism sees a batch larger than it was asked for.
         batches = [
-            snapshot(snapshot_batch(self.function(fresh_copy(), **keywords), keywords["n_runs"]))
+            snapshot_batch(self.function(fresh_copy(), **keywords), keywords["n_runs"]).copy()
             for _ in self.releases
         ]
         if all(isinstance(b, np.ndarray) and b.shape == batches[0].shape for b in batches):

@@ -45,8 +45,8 @@ class Domain(Struct, frozen=True, omit_defaults=True):
             raise UsageError("The domain holds no finite number. Widen it.")
         elif self.integers and (self.low >= 2**63 or self.high < -(2**63)):
             raise UsageError("Integers are given to a mechanism in 64 bits. Narrow the domain.")
-        force_setattr(self, "low", float(self.low) + 0.0)  # −0.0 would set two inputs apart
-        force_setattr(self, "high", float(self.high) + 0.0)
+        force_setattr(self, "low", float(self.low) or 0.0)  # −0.0 would set two inputs apart
+        force_setattr(self, "high", float(self.high) or 0.0)
 
     def _check_values(self, given: Iterable[Any]) -> None:
         listed = given if isinstance(given, Iterable) and not isinstance(given, str) else ()

@@ -7,7 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+ROOT = "output"
 MAX_COLUMNS = 200_000
+_NEW_COLUMNS = 8  # that only some batches have, from which their layout counts as irregular
+LAYOUT = f"the layout of the {ROOT}"
+CHANGING = "keeps changing. Return the same fields in the same shapes on each run."
 TEXTUAL = ("type(", "text(", "keys(", "shape(", "template(")
 
 
@@ -16,6 +20,15 @@ def code_of(text: str) -> float:
     """Text in a column is a 48-bit hash, which is the same in every process."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).digest()
     return float(int.from_bytes(digest))
+
+
+def too_wide(size: int | None = None) -> str:
+    """Why a part is unread, to follow its name."""
+    count = f"{size:,} parts, and the limit is" if size else "more parts than the limit of"
+    return (
+        f"has {count} {MAX_COLUMNS:,}. Return a part of it, such as one layer of a model, or audit "
+        "one training run with `dpaudit canaries`."
+    )
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,10 @@ class Outputs:
     values: np.ndarray  # one row for each name, one column for each run
     constants: dict[str, float] = field(default_factory=dict)  # columns equal in all runs
     labels: dict[float, str] = field(default_factory=dict)  # the text behind each hash
+    unread: dict[str, str] = field(default_factory=dict)  # parts that have no columns, and why
+    irregular: bool = False  # keys or lengths keep changing, so `flatten` should go by position
+    spare: frozenset[str] = frozenset()  # columns that only repeat others under another name
+    bulk: int = 0  # the size of the largest part, where that has fewer columns
 
     def take(self, names: tuple[str, ...]) -> np.ndarray:
         """These columns as a new array of doubles, a row for each."""
@@ -41,8 +58,10 @@ class Outputs:
             return np.ascontiguousarray(self.values[rows], dtype=float)
         table = np.empty((len(names), self.size))
         table[found] = self.values[rows[found]]
-        for row in np.flatnonzero(~found):
-            table[row] = self.constants.get(names[row], np.nan)
+        absent = np.flatnonzero(~found).tolist()
+        table[absent] = np.array([self.constants.get(names[row], np.nan) for row in absent])[
+            :, None
+        ]
         return table
 
     def select(self, runs: slice | np.ndarray) -> "Outputs":
@@ -55,7 +74,9 @@ class Outputs:
 
     def digest(self, runs: int = 1) -> str:
         """Equal for equal outputs in the first few runs, however they were laid out."""
-        table = self.select(slice(runs)).take(self.names + tuple(self.constants))
+        values = self.values[:, :runs]
+        constants = np.fromiter(self.constants.values(), float, len(self.constants))
+        table = np.vstack([values, constants[:, None].repeat(values.shape[1], axis=1)], dtype=float)
         present = ~np.isnan(table)
         # A sum over columns, so that their order does not matter.
         bits = np.where(present, table, 0.0).view(np.uint64)
@@ -73,6 +94,10 @@ def _salts(names: tuple[str, ...]) -> np.ndarray:
     return np.array([2 * int(code_of(name)) + 1 for name in names], np.uint64)[:, None]
 
 
+def is_negative_zero(values: np.ndarray) -> np.ndarray:
+    return (values == 0) & np.signbit(values)
+
+
 def differs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`!=`, except that NaN equals NaN."""
     return (first != second) & ((first == first) | (second == second))
@@ -86,20 +111,40 @@ def _locate(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[np.ndarray
 
 
 def concatenate(parts: Sequence[Outputs], most_columns: int = MAX_COLUMNS) -> Outputs:
+    """Past `most_columns`, spare columns are left out first. Any others are named as unread."""
     first = parts[0]
     if len(parts) == 1:
         return first
-    size = sum(part.size for part in parts)
-    labels = {code: text for part in parts for code, text in part.labels.items()}
+    unread = {path: why for part in parts for path, why in part.unread.items()}
+    irregular = any(part.irregular for part in parts)
+    spare = frozenset[str]().union(*(part.spare for part in parts))
     if all(part.names == first.names and part.constants == first.constants for part in parts):
+        names, constants = first.names, first.constants
         values = np.concatenate([part.values for part in parts], axis=1)
-        return Outputs(size, first.names, values, first.constants, labels)
-    constants = {
-        name: value
-        for name, value in first.constants.items()
-        if all(part.constants.get(name) == value for part in parts)
-    }
-    every = dict.fromkeys(name for part in parts for name in (*part.names, *part.constants))
-    names = tuple(name for name in every if name not in constants)[:most_columns]
-    values = np.concatenate([part.take(names) for part in parts], axis=1)
-    return Outputs(size, names, values, constants, labels)
+    else:
+        constants = {
+            name: value
+            for name, value in first.constants.items()
+            if all(part.constants.get(name) == value for part in parts)
+        }
+        every = dict.fromkeys(name for part in parts for name in (*part.names, *part.constants))
+        widest = max(len(part.names) + len(part.constants) for part in parts)
+        irregular |= len(every) - widest >= _NEW_COLUMNS
+        names = tuple(name for name in every if name not in constants)
+        if len(names) > most_columns:
+            names = tuple(sorted(names, key=spare.__contains__))
+            if names[most_columns] not in spare:
+                unread[LAYOUT] = CHANGING
+            names = names[:most_columns]
+        values = np.concatenate([part.take(names) for part in parts], axis=1)
+    return Outputs(
+        sum(part.size for part in parts),
+        names,
+        values,
+        constants,
+        {code: text for part in parts for code, text in part.labels.items()},
+        unread=unread,
+        irregular=irregular,
+        spare=spare.intersection(names) if spare else spare,
+        bulk=max(part.bulk for part in parts),
+    )

@@ -1,6 +1,8 @@
-"""The smallest violation that a budget would probably catch (guarantee 4)."""
+"""The smallest violation that the runs which were made would probably catch (guarantee 4)."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -11,7 +13,29 @@ from dpaudit.result import Detectable
 
 POWER = 0.8
 _Rates = tuple[np.ndarray, np.ndarray]
-_SHARES = np.array([0.5, 0.3, 0.1, 0.03])[:, None, None]  # of the runs, on the likelier side
+# A search finds neither the best pair nor the best threshold. These numbers allow for that,
+# and were set by benchmarks/power.py.
+_COUNTED = 0.55  # what a run on the event that it found is worth, in runs on the best event
+_STANDING_OUT = 1.5  # standard errors, beyond the largest that unrelated columns reach by chance
+_RARE_HITS = 20  # that a give-away needs in the search, to win against commoner events
+_USEFUL_STRETCH = 3
+_MOST_RUNS = 1e13
+
+
+class Effort(NamedTuple):
+    """What was spent on the main event."""
+
+    trials: tuple[int, int]  # counted on each input
+    alpha: float
+    searched: float = math.inf  # runs a side that chose it; infinite where it was given
+    width: int = 1  # columns that it was chosen among
+    stretch: int = 1  # steps between the inputs that it was chosen on
+    capped: bool = False  # whether memory, and not the budget, limited the search
+
+    @classmethod
+    def planned(cls, runs: float, alpha: float, width: int = 1) -> "Effort":
+        """What an audit with this budget and α spends at least, on one given pair or on many."""
+        return cls((int(runs * 0.26), int(runs * 0.26)), alpha * 0.6, runs * 0.03, width)
 
 
 def _laplace(epsilons: np.ndarray) -> _Rates:
@@ -30,17 +54,37 @@ def _giveaway(chances: np.ndarray) -> _Rates:
     return chances[:, None], np.zeros((len(chances), 1))
 
 
-def _caught(claim: Claim, rates: _Rates, runs: int, alpha: float) -> np.ndarray:
-    """For each mechanism, whether unlucky counts on its best threshold still refute the claim."""
-    sizes = np.maximum(np.floor(runs * _SHARES), 1), np.maximum(np.floor(runs * (1 - _SHARES)), 1)
+def _caught(claim: Claim, rates: _Rates, effort: Effort, *, symmetric: bool) -> np.ndarray:
+    """For each mechanism, whether unlucky counts on its best threshold still refute the claim.
+
+    A `symmetric` one has such events in both orders, and the others may leak in the worse order.
+    """
+    worth = _COUNTED if symmetric and effort.searched < math.inf else 1
+    trials = np.array([effort.trials, effort.trials[::-1]]).T[:, :, None, None]
+    sizes = np.maximum(np.floor(worth * trials), 1)
     z = ndtri(POWER) / np.sqrt(2)  # on each of two independent sides
     hits = [
         np.clip(np.round(n * rate + luck * np.sqrt(n * rate * (1 - rate))), 0, n)
         for n, rate, luck in zip(sizes, rates, (-z, z), strict=True)
     ]
-    p_low = bounds.clopper_pearson(hits[0], sizes[0] + 0 * hits[0], alpha)[0]
-    q_high = bounds.clopper_pearson(hits[1], sizes[1] + 0 * hits[1], alpha)[1]
-    return (claim.bound(p_low, q_high) > claim.limit).any(axis=(0, 2))
+    p_low = bounds.clopper_pearson(hits[0], sizes[0] + 0 * hits[0], effort.alpha)[0]
+    q_high = bounds.clopper_pearson(hits[1], sizes[1] + 0 * hits[1], effort.alpha)[1]
+    orders = (claim.bound(p_low, q_high) > claim.limit).any(axis=2)
+    if symmetric:
+        return orders.any(axis=0) & _found(rates, effort)
+    return orders.all(axis=0) & (rates[0][:, 0] >= _RARE_HITS / max(effort.searched, 1e-9))
+
+
+def _found(rates: _Rates, effort: Effort) -> np.ndarray:
+    """Whether the search would tell the leak from noise. The largest of w normal scores is about
+    √(2 ln w)."""
+    p, q = rates
+    pooled = (p + q) / 2
+    separation = ((p - q) ** 2 / (2 * pooled * (1 - pooled) + 1e-300)).max(axis=1)
+    needed = (math.sqrt(2 * math.log(max(effort.width, 1))) + _STANDING_OUT) ** 2
+    return separation >= needed / max(
+        effort.searched * min(effort.stretch, _USEFUL_STRETCH) ** 2, 1e-9
+    )
 
 
 def _smallest(
@@ -56,12 +100,14 @@ def _smallest(
     return float(above + high)
 
 
-def detectable(claim: Claim, runs: int, alpha: float) -> Detectable:
-    """With these counted runs on both sides together, and this α for the main event."""
+def detectable(claim: Claim, effort: Effort) -> Detectable:
     epsilon = claim.point[0]
 
     def smallest(family: Callable[[np.ndarray], _Rates], above: float, most: float) -> float | None:
-        return _smallest(lambda x: _caught(claim, family(x), runs, alpha), above, most)
+        symmetric = family is not _giveaway
+        return _smallest(
+            lambda x: _caught(claim, family(x), effort, symmetric=symmetric), above, most
+        )
 
     least_epsilon = smallest(_laplace, epsilon, 200)
     least_delta = smallest(_giveaway, 0, 1)
@@ -79,14 +125,27 @@ def _mu(claim: Claim) -> float:
     return claim.limit if claim.measure == "mu" else float(np.sqrt(2 * claim.limit))
 
 
-def suffices(claim: Claim, runs: int, alpha: float) -> bool:
+def suffices(claim: Claim, effort: Effort) -> bool:
     """Whether a mechanism with twice the claimed leak would probably be caught."""
     if claim.measure in ("mu", "rho"):
         twice = _mu(claim) * (2 if claim.measure == "mu" else np.sqrt(2))
-        return bool(_caught(claim, _gaussian(np.array([twice])), runs, alpha)[0])
+        return bool(_caught(claim, _gaussian(np.array([twice])), effort, symmetric=True)[0])
     epsilon, delta = claim.point
     rates = _laplace(np.array([2 * epsilon]))
     if (claim.bound(*rates) > claim.limit).any():
-        return bool(_caught(claim, rates, runs, alpha)[0])
+        return bool(_caught(claim, rates, effort, symmetric=True)[0])
     # This δ excuses that mechanism, so take one that gives itself away twice as often as δ allows.
-    return bool(_caught(claim, _giveaway(np.array([min(2 * delta, 1)])), runs, alpha)[0])
+    rates = _giveaway(np.array([min(2 * delta, 1)]))
+    return bool(_caught(claim, rates, effort, symmetric=False)[0])
+
+
+def least_runs(claim: Claim, alpha: float, width: int = 1) -> int | None:
+    """A budget that would do for a verdict, to two digits. None if no budget would."""
+    low, high = 1.0, _MOST_RUNS
+    if not suffices(claim, Effort.planned(high, alpha, width)):
+        return None
+    while high > 1.05 * low:
+        middle = math.sqrt(low * high)
+        enough = suffices(claim, Effort.planned(middle, alpha, width))
+        low, high = (low, middle) if enough else (middle, high)
+    return int(float(f"{1.05 * high:.2g}"))

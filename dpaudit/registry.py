@@ -72,9 +72,9 @@ class Registration:
                 return declared(**given)
         try:
             return declared(**given)
-        except UsageError:
+        except (UsageError, KeyboardInterrupt):
             raise
-        except Exception as error:
+        except BaseException as error:  # SystemExit too
             raise UsageError(
                 f"The registration of {self.name} failed for the parameters {given}: "
                 f"{type(error).__name__}: {error}. Check their values."
@@ -181,7 +181,9 @@ def _load_entry_points() -> None:
     for entry_point in metadata.entry_points(group="dpaudit.mechanisms"):
         try:
             loaded = entry_point.load()
-        except Exception as error:  # one broken package must not hide the others
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # one broken package must not hide the others
             warnings.warn(f"{entry_point.value} did not load: {error!r}", stacklevel=1)
             continue
         if callable(loaded):

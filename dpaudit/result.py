@@ -13,7 +13,7 @@ import msgspec
 from dpaudit import plain
 from dpaudit.claims import AnyClaim
 from dpaudit.counts import Counts
-from dpaudit.damage import damage
+from dpaudit.damage import corrected, damage
 from dpaudit.errors import UsageError
 from dpaudit.events import Event
 from dpaudit.neighbors import AnyRelation
@@ -198,7 +198,7 @@ class Result:
         result = parse_stored(text, cls, FORMAT, source, _REMEDY)
         if problem := damage(result):
             raise UsageError(f"{source} is damaged: {problem}. {_REMEDY}")
-        return result
+        return corrected(result)
 
     @classmethod
     @hiding_data

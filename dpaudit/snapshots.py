@@ -1,163 +1,184 @@
-"""A copy of what a mechanism returned, in a few plain types, that the mechanism cannot change."""
+"""A copy of what a mechanism returned, in a few plain types, that the mechanism cannot change.
 
-import dataclasses
-import datetime
-import enum
-import functools
-import re
-import uuid
-from collections import deque
-from collections.abc import Mapping, Set
-from decimal import Decimal
-from numbers import Number, Real
-from pathlib import PurePath
-from types import SimpleNamespace
+Nothing is left out in silence (guarantee 4): what cannot be copied leaves an `Unread` or an
+`Excerpt` in its place.
+"""
+
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpaudit.errors import UsageError
-from dpaudit.plain import is_pandas
+from dpaudit.outputs import MAX_COLUMNS
+from dpaudit.parts import Label, Record, cells_of, column_labels, other_attributes, parts_of
 
 MAX_DEPTH = 32
 RAISED = "raised "
 NUMPY_NUMBERS = frozenset(t for t in np.sctypeDict.values() if np.dtype(t).kind in "biuf")
 IMMUTABLE = frozenset({float, int, bool, str, bytes, type(None)}) | NUMPY_NUMBERS
-_TEXT = frozenset({str})
-_ADDRESS = re.compile(r"\bat 0x[0-9a-fA-F]+")
+EXCERPT = 256  # items that are kept of a part which is past the limit
+_PLAIN_KEYS = frozenset({str, int})
 
 
-class Record(NamedTuple):
-    """An object as the name of its type and its parts, each under the suffix that reaches it."""
+class Unread(NamedTuple):
+    """Stands for a part of which only the type is known. `why` names the cause and the fix."""
 
     kind: str
-    parts: dict[str, Any]
+    why: str
 
 
-def raised(error: BaseException) -> Record:
-    return Record(RAISED + type(error).__name__, {".message": _message(error)})
+class Excerpt(NamedTuple):
+    """The start of an array, a list or a dict that is past the limit, and its whole shape."""
+
+    start: Any
+    shape: tuple[int, ...]
 
 
-def _message(error: BaseException) -> str:
-    return _ADDRESS.sub("at 0x…", str(error))
+class _TooDeep(Exception):
+    """Ends the whole copy, which could otherwise go round a cycle in 2³² ways."""
 
 
-def snapshot(value: Any, depth: int = 0) -> Any:
-    """Numbers, text, None, arrays, lists, tuples, dicts, frozensets and Records, and no more."""
+def snapshot(value: Any) -> Any:
+    """Numbers, text, None, arrays, lists, tuples, dicts, frozensets and the types above."""
+    try:
+        return _copy(value, 0)
+    except _TooDeep:
+        return Unread(
+            type(value).__name__,
+            f"is nested more than {MAX_DEPTH} levels deep, or contains itself. Return a flatter "
+            "value.",
+        )
+
+
+def raised(error: BaseException, outside: BaseException | None = None) -> Record:
+    """`outside` is an exception that our own caller is handling, which Python chains to this."""
+    chain = [error]
+    for link in itertools.islice(chain, 2 * MAX_DEPTH):
+        if link.__context__ is outside:
+            link.__context__ = None
+        chain += [each for each in (link.__cause__, link.__context__) if each is not None]
+    copy = snapshot(error)
+    parts = copy.parts if isinstance(copy, Record) else {"": copy}
+    return Record(RAISED + type(error).__name__, parts)
+
+
+def snapshot_batch(batch: Any, runs: int) -> Any:
+    """What `flatten` takes, from anything with an output along its first axis."""
+    if hasattr(batch, "iloc"):
+        batch = _rows(batch)
+    elif hasattr(batch, "__array__") and not np.ma.isMaskedArray(batch):
+        batch = np.asarray(batch)
+    listed = isinstance(batch, list | tuple) or getattr(batch, "ndim", 0) > 0
+    if not listed or len(batch) != runs:
+        got = f"{len(batch):,} outputs" if listed else f"one {type(batch).__name__}"
+        raise UsageError(
+            f"Asked for n_runs={runs}, the mechanism returned {got}. Return an array or a list "
+            "with one output for each run along its first axis, or remove the n_runs parameter."
+        )
+    if type(batch) is np.ndarray and batch.dtype.kind in "biuf":
+        return batch if batch.size <= MAX_COLUMNS * runs else list(map(snapshot, batch))
+    outputs = cells_of(batch) if isinstance(batch, np.ndarray) else list(batch)
+    return outputs if IMMUTABLE.issuperset(map(type, outputs)) else list(map(snapshot, outputs))
+
+
+def _rows(table: Any) -> list[Any]:
+    """A row's label is part of its run's output, unless the labels only number the runs."""
+    if table.ndim == 1:
+        rows = table.tolist()
+    else:
+        unique = table if table.columns.is_unique else table.set_axis(column_labels(table), axis=1)
+        rows = unique.to_dict("records")
+    index = table.index
+    if index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index))):
+        return rows
+    labelled = zip(rows, index.tolist(), strict=True)
+    return [Record(type(row).__name__, {"": row, ".name": label}) for row, label in labelled]
+
+
+def _copy(value: Any, depth: int) -> Any:
     kind = type(value)
-    if kind in IMMUTABLE or kind is Record:
+    if kind in IMMUTABLE:
         return value
     if kind is np.ndarray and value.dtype.kind in "biuf":
-        return value.copy()
+        if value.size <= MAX_COLUMNS:
+            return value.copy()
+        corner = (slice(max(int(EXCERPT ** (1 / value.ndim)), 1)),) * value.ndim
+        return Excerpt(value[corner].copy(), value.shape)
     if depth > MAX_DEPTH:
-        raise UsageError(
-            f"The mechanism's output is nested more than {MAX_DEPTH} levels deep, or contains "
-            "itself. Return a flatter value."
-        )
-    depth += 1
+        raise _TooDeep
+    if kind in (list, tuple, dict, set, frozenset):
+        if len(value) <= MAX_COLUMNS:
+            return _collection(value, depth + 1)
+        start = kind(itertools.islice(value.items() if kind is dict else value, EXCERPT))
+        unordered = kind in (set, frozenset)  # its first members differ from process to process
+        return Excerpt(_collection(kind() if unordered else start, depth + 1), (len(value),))
+    if kind is Record:  # a copy already, or parts that stand in for an object
+        return Record(value.kind, {at: _copy(part, depth) for at, part in value.parts.items()})
+    return value if kind is Unread or kind is Excerpt else _object(value, depth + 1)
+
+
+def _collection(value: Any, depth: int) -> Any:
+    kind = type(value)
     if kind is list or kind is tuple:
         flat = IMMUTABLE.issuperset(map(type, value))
-        return value[:] if flat else kind([snapshot(item, depth) for item in value])
-    if kind is dict:
-        if _TEXT.issuperset(map(type, value)) and IMMUTABLE.issuperset(map(type, value.values())):
-            return value.copy()
-        return {_key(key, depth): snapshot(item, depth) for key, item in value.items()}
-    if kind is set or kind is frozenset:
-        return frozenset(_key(item, depth) for item in value)
-    parts = _parts(value)
-    return Record(kind.__name__, {suffix: snapshot(part, depth) for suffix, part in parts.items()})
+        return value[:] if flat else kind([_copy(item, depth) for item in value])
+    if kind is not dict:
+        copy: Any = frozenset(_key(item, depth) for item in value)
+    elif _PLAIN_KEYS.issuperset(map(type, value)) and IMMUTABLE.issuperset(
+        map(type, value.values())
+    ):
+        return value.copy()
+    else:
+        copy = {_key(key, depth): _copy(item, depth) for key, item in value.items()}
+    if len(copy) == len(value) and Unread not in map(type, copy):
+        return copy
+    # Two keys have one copy, or a key cannot be read.
+    items = [_copy(item, depth) for item in (value.items() if kind is dict else value)]
+    return Record(kind.__name__, {".items()": items if kind is dict else sorted(items, key=repr)})
 
 
 def _key(key: Any, depth: int) -> Any:
     """A key whose repr is the same in every process."""
-    if type(key) in IMMUTABLE or isinstance(key, np.str_):
+    if type(key) in IMMUTABLE or isinstance(key, np.str_ | Label):
         return key.item() if isinstance(key, np.generic) else key
     if type(key) is tuple:
-        return tuple(_key(item, depth + 1) for item in key)
-    copy = snapshot(key, depth)
+        items = tuple(_key(item, depth + 1) for item in key)
+        return next((item for item in items if type(item) is Unread), items)
+    copy = _copy(key, depth)
+    if unread := _first_unread(copy):
+        return unread
     return repr(sorted(map(repr, copy)) if isinstance(copy, frozenset) else copy)
 
 
-@functools.singledispatch
-def _parts(value: Any) -> dict[str, Any]:
-    if is_pandas(value, "DataFrame"):
-        columns = {f"[{n!r}]": _labelled(column) for n, column in value.items()}
-        return {".columns": list(value.columns), ".dtypes": list(map(str, value.dtypes)), **columns}
-    if is_pandas(value, "Series"):
-        return {".name": value.name, ".dtype": str(value.dtype), "": _labelled(value)}
-    if type(value).__module__.startswith("pandas") and not hasattr(value, "__array__"):
-        if type(value).__name__ in ("NAType", "Interval", "Period"):
-            return {"": str(value)}
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _attributes(value, [field.name for field in dataclasses.fields(value)])
-    elif hasattr(value, "__attrs_attrs__"):
-        return _attributes(value, [field.name for field in value.__attrs_attrs__])
-    elif hasattr(type(value), "model_fields"):  # pydantic
-        return _attributes(value, type(value).model_fields)
-    elif hasattr(value, "toarray"):  # a sparse matrix
-        return {"": value.toarray()}
-    elif hasattr(value, "__array__"):  # a tensor, perhaps one that tracks gradients
-        return {"": np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)}
-    raise UsageError(
-        f"The mechanism returned a value of type {type(value).__name__}, which dpaudit cannot "
-        "read. Return what it releases instead, as numbers, strings, arrays, lists, dicts, "
-        "dataclasses or pandas objects: for example model.coef_, or list(generator)."
-    )
+def _first_unread(copy: Any) -> Unread | None:
+    if type(copy) is Unread:
+        return copy
+    if not isinstance(copy, list | tuple | dict | frozenset):
+        return None
+    items = copy.values() if isinstance(copy, dict) else copy
+    return next(filter(None, map(_first_unread, items)), None)
 
 
-def _attributes(value: Any, names: Any) -> dict[str, Any]:
-    return {f".{name}": getattr(value, name) for name in names}
-
-
-def _labelled(series: Any) -> Any:
-    """Values by label where labels mean something, so that a missing group shifts no other."""
-    labels = series.index.tolist()
-    if labels == list(range(len(labels))):
-        return series.to_numpy()
-    if series.index.is_unique:
-        return dict(zip(labels, series.tolist(), strict=True))
-    return {"index": labels, "values": series.to_numpy()}
-
-
-@_parts.register(np.ndarray)
-def _(value: np.ndarray) -> dict[str, Any]:
-    if np.ma.isMaskedArray(value) or value.dtype.kind not in "biuf":
-        return {"": value.tolist()}  # masked entries become None
-    return {"": np.asarray(value)}
-
-
-@_parts.register(tuple)
-def _(value: tuple[Any, ...]) -> dict[str, Any]:
-    return _attributes(value, value._fields) if hasattr(value, "_fields") else {"": tuple(value)}
-
-
-@_parts.register(Number)
-def _(value: Any) -> dict[str, Any]:
-    if isinstance(value, enum.Enum):
-        return {"": value.name}
-    if isinstance(value, Real | Decimal):
-        try:
-            return {"": int(value) if isinstance(value, int) else float(value)}
-        except (OverflowError, ValueError):  # past the largest float, or a signalling NaN
-            return {"": not value < 0 if isinstance(value, Real) else None}
-    return {".real": float(value.real), ".imag": float(value.imag)}
-
-
-def _read_as(types: Any, convert: Any, suffix: str = "") -> None:
-    _parts.register(types, lambda value: {suffix: convert(value)})
-
-
-_read_as(str | uuid.UUID | PurePath | datetime.time, lambda value: str.__str__(str(value)))
-_read_as(bytes | bytearray | memoryview, bytes)
-_read_as(list | deque | range, list)
-_read_as(Mapping, dict)
-_read_as(Set, set)
-_read_as(enum.Enum, lambda member: str(member.name))
-_read_as(SimpleNamespace, vars)
-_read_as(BaseException, _message, ".message")
-_read_as(np.datetime64 | np.timedelta64, lambda moment: int(moment.astype("int64")))
-_read_as(datetime.timedelta, lambda span: span.total_seconds())
-_parts.register(
-    datetime.date,
-    lambda day: {"": str(day), ".days": day.toordinal() if day == day else None},  # NaT has none
-)
+def _object(value: Any, depth: int) -> Record | Unread:
+    kind = type(value).__name__
+    try:
+        parts = parts_of(value)
+        attributes = {} if parts is None else other_attributes(value, parts)
+    except MemoryError:
+        raise
+    except Exception:  # a property or a conversion of the user's can raise anything
+        parts = None
+    if parts is None:
+        return Unread(
+            kind,
+            f"is a value of type {kind}, which dpaudit cannot read. Return what it releases "
+            "instead, as numbers, strings, arrays, lists, dicts, dataclasses or pandas objects: "
+            "for example model.coef_, or list(generator).",
+        )
+    copies = {suffix: _copy(part, depth) for suffix, part in parts.items()}
+    others = {name: _copy(attribute, depth) for name, attribute in attributes.items()}
+    # An array keeps its numbers in private objects, and Python keeps its own notes in `__names__`.
+    storage = "_" if hasattr(value, "__array__") else "__"
+    others = {n: c for n, c in others.items() if not (type(c) is Unread and n.startswith(storage))}
+    return Record(kind, copies | {".__dict__": others} if others else copies)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# For xdist's workers, whose audits then need no second process to try another order of sets.
+os.environ["PYTHONHASHSEED"] = "0"
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpaudit import UsageError
-from dpaudit.flatten import flatten, snapshot_batch
+from dpaudit.flatten import flatten
 from dpaudit.outputs import MAX_COLUMNS, concatenate
-from dpaudit.snapshots import raised, snapshot
+from dpaudit.snapshots import raised, snapshot, snapshot_batch
 
 Point = namedtuple("Point", "x")
 Release = dataclasses.make_dataclass("Release", ["x"])
@@ -60,12 +60,20 @@ def test_a_runs_columns_do_not_depend_on_the_other_runs(batch):
     np.testing.assert_array_equal(together.take(names), alone.take(names))
 
 
-@given(batches)
-def test_a_wanted_column_is_the_same_when_the_rest_are_left_out(batch):
-    whole = flatten(batch)
-    for name in names_in(whole):
+@given(batches, st.booleans())
+def test_a_wanted_column_is_the_same_when_the_rest_are_left_out(batch, positional):
+    whole = flatten(batch, positional=positional)
+    for name in set(names_in(whole)) - whole.spare:
         part = flatten(batch, {name}, everything=False)
         np.testing.assert_array_equal(part.take((name,)), whole.take((name,)), err_msg=name)
+
+
+@pytest.mark.parametrize("kind", [int, float, bool, np.float32])
+@pytest.mark.parametrize("collect", [list, lambda items: dict(enumerate(items))])
+def test_many_numbers_of_one_type_read_as_they_do_beside_other_outputs(collect, kind):
+    output = snapshot(collect([kind(n % 3) for n in range(50)]))
+    alone, mixed = flatten([output]), flatten([output, snapshot(collect(["a"]))])
+    assert alone.digest() == mixed.digest()
 
 
 @pytest.mark.parametrize("shape", [(3,), (3, 2), (3, 1, 2)])
@@ -103,19 +111,76 @@ def test_a_snapshot_outlives_changes_to_the_output():
     assert copy["a"][0] == 0
 
 
-@pytest.mark.parametrize("output", [object(), iter([1]), [len], {object()}])
-def test_an_unreadable_output_says_what_to_return(output):
-    with pytest.raises(UsageError, match="Return what it releases"):
-        snapshot(output)
+@pytest.mark.parametrize(
+    ("output", "path"),
+    [
+        (object(), "output"),
+        (iter([1]), "output"),
+        ([len], "output[0]"),
+        ({object()}, "output.items()[0]"),
+        ({"a": {(1, object()): 2}}, "output['a'].items()[0][0][1]"),
+        (raised(ValueError(1, object())), "output.args[1]"),
+    ],
+)
+def test_an_unreadable_part_is_named_with_what_to_return(output, path):
+    assert "Return what it releases" in flatten([snapshot(output)]).unread[path]
 
 
-def test_outputs_past_the_limits_are_refused():
+def test_an_output_that_contains_itself_is_unread():
     loop = []
-    loop.append(loop)
-    with pytest.raises(UsageError, match="contains itself"):
-        snapshot(loop)
-    with pytest.raises(UsageError, match="the limit is"):
-        columns(np.zeros(MAX_COLUMNS + 1))
+    loop += [loop, loop]
+    assert "contains itself" in flatten([snapshot(loop)]).unread["output"]
+
+
+@pytest.mark.parametrize("make", [np.zeros, range, bytes, lambda n: dict.fromkeys(range(n))])
+def test_a_part_past_the_limit_is_unread_but_for_its_start_and_its_size(make):
+    table = flatten([snapshot(make(MAX_COLUMNS + extra)) for extra in (1, 2)])
+    assert "the limit is" in table.unread["output"]
+    assert table.unlike_first()[1]
+    assert len(names_in(table)) < 2000
+
+
+def test_many_parts_that_are_together_past_the_limit_are_unread():
+    table = flatten([snapshot([np.zeros(MAX_COLUMNS // 2)] * 5 + [7])])
+    assert "limit" in table.unread["output"]
+    assert table.take(("output[5]",)) == 7
+
+
+def test_what_the_caller_is_handling_is_not_output():
+    def refusal(outside):
+        try:
+            raise ValueError("no")
+        except ValueError as error:
+            return columns(raised(error, outside))
+
+    try:
+        raise KeyError("ours")
+    except KeyError as outside:
+        inside_a_handler = refusal(outside)
+    assert inside_a_handler == refusal(None)
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda x: {x: 1}, lambda x: {(x, "a")}, str, lambda x: f"{x - 0.3:.3e} off"]
+)
+def test_keys_and_letters_do_not_show_low_bits(spell):
+    first, second = (columns(spell(x)) for x in (0.1 + 0.2, 0.3))
+    assert first.keys() == second.keys()
+    assert all(math.isclose(first[name], second[name], abs_tol=1e-15) for name in first)
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        lambda n: np.ma.array([n, n], mask=True),
+        lambda n: np.ma.array([[0, n], [0, n]], mask=[[False, True]] * 2),
+        lambda n: pd.DataFrame([[n, 0], [n, 0]], columns=["a", "a"]),
+        lambda n: pd.Series([0, 0], index=[n, n]),
+    ],
+)
+def test_no_part_of_a_batch_is_dropped(batch):
+    first, second = (flatten(snapshot_batch(batch(n), 2)) for n in (5, 6))
+    assert first.digest(2) != second.digest(2)
 
 
 @pytest.mark.parametrize("batch", [1.0, np.float64(1), "abc", [1, 2], np.zeros((1, 3))])

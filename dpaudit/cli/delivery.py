@@ -5,7 +5,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dpaudit.cli import paths, status, terminal
 from dpaudit.cli.exits import finish_uninterrupted
@@ -15,11 +15,6 @@ from dpaudit.report import saving, words
 from dpaudit.result import Result, worst_exit_status
 
 Pages = Callable[[Sequence[Result]], Iterable[str | Exception]]  # for each result, in order
-
-
-class Drawn(NamedTuple):
-    result: Result
-    page: str | None
 
 
 class Steps:
@@ -251,10 +246,3 @@ def folder_for(name: str, index: Path | None) -> Path:
     if index:
         return saving.reserve_folder(index.parent, f"{index.stem}-files")
     return saving.reserve_folder(saving.FOLDER, name)
-
-
-def save_in(audit: Drawn, folder: Path) -> Path:
-    path = saving.save_new(folder, audit.result.name, ".json", audit.result.to_json())
-    if audit.page:
-        write_atomically(path.with_suffix(".html"), audit.page)
-    return path.with_suffix(".html")

@@ -62,7 +62,7 @@ TABLE = [
     flag("data", str, "FILE", "A table to build neighbours from. No result quotes it."),
     flag("unit", str, "COLUMN", "Neighbours differ by all rows with one value in this column."),
     ENCODING,
-    flag("public_data", bool, None, "The table is not sensitive: show rows, outputs and errors."),
+    flag("public_data", bool, None, "The data is not sensitive: show rows, outputs and errors."),
 ]
 BUDGET = [
     flag("runs", float, "N", "All runs, on both sides and search included; 1e6 is fine."),

@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from threadpoolctl import ThreadpoolController
 
-from dpaudit import interrupts
 from dpaudit.claims import AnyClaim
+from dpaudit.engine.aligning import restored
 from dpaudit.engine.commands import command_for
-from dpaudit.engine.settings import LEAST_RUNS, Settings
+from dpaudit.engine.settings import Settings
 from dpaudit.errors import Fault, UsageError
 from dpaudit.inputs import Input, Pair
 from dpaudit.neighbors import Dataset, Local, Relation, Vector
 from dpaudit.result import Result
 from dpaudit.sampling import secrecy
+from dpaudit.sampling.clock import DEFAULT_SECONDS, Clock
 from dpaudit.sampling.program import Program
 from dpaudit.sampling.sampler import Sampler, Subject
 from dpaudit.sampling.workers import usable_cores
@@ -33,12 +34,10 @@ if TYPE_CHECKING:  # pandas and the statistics load only where they are used
     from dpaudit.tables import Table
 
 Progress = Callable[[int, int, float], None]  # runs drawn, runs in all, the bound so far
-DEFAULT_SECONDS = 10
 MOST_DEFAULT_RUNS = 10**7
-_OVERHEAD = 1.4  # the search's own time, beside the mechanism's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # its parameters may hold the user's data
 class Audit:
     """An audit whose settings have been checked, and which has not yet made a run."""
 
@@ -56,7 +55,7 @@ class Audit:
     def inputs_from(self, stored: Sequence[Any]) -> tuple[Input, Input]:
         """A finding's pair as inputs. Raises UsageError if it is no pair of this audit's table."""
         if self.table is None:
-            return Input(stored[0]), Input(stored[1])
+            return restored(stored, self.relation, self.pairs)
         from dpaudit.engine.tables import given_pair
 
         return given_pair(self.table, *stored).inputs
@@ -123,6 +122,9 @@ class Audit:
 
         space = self.space()
         sampler = self.sampler(isolate=isolate, journal=checkpoint)
+        if self.settings.runs is None:
+            stated = self.settings.time
+            sampler.clock = Clock(stated or DEFAULT_SECONDS, stated=stated is not None)
         with sampler, _thread_pools().limit(limits=1):
             rounds = Rounds(
                 sampler,
@@ -138,7 +140,6 @@ class Audit:
             if progress is not None:
                 sampler.on_progress = lambda: progress(sampler.drawn, rounds.budget, rounds.bound)
             result = conclude(rounds, **self._context())
-            interrupts.hold()
         if result.sensitive and result.reason and (rounds.raised or sampler.cut_short):
             result = replace(result, notes=(*result.notes, secrecy.WITHHELD))
         result = replace(result, settings=self._recorded(rounds.budget))
@@ -175,14 +176,14 @@ class Audit:
 
     def _budget(self, sampler: Sampler, space: Space, checkpoint: "Checkpoint | None") -> int:
         runs = (checkpoint and checkpoint.budget) or self.settings.runs
-        seconds = self.settings.time
-        if runs is None:
-            inputs = [option.pair.first for option in islice(space.options(), 4)]
-            affordable = sampler.runs_in((seconds or DEFAULT_SECONDS) / _OVERHEAD, inputs)
-            runs = max(float(f"{affordable:.2g}"), LEAST_RUNS)
-            runs = runs if seconds else min(runs, MOST_DEFAULT_RUNS)
+        if (seconds := sampler.clock.seconds) is not None:
+            sampler.time_calls(option.pair.first for option in islice(space.options(), 4))
+            affordable = float(f"{sampler.clock.runs_in(seconds):.2g}")
+            runs = runs or (
+                affordable if self.settings.time else min(affordable, MOST_DEFAULT_RUNS)
+            )
+        assert runs is not None
         sampler.budget = int(runs)
-        sampler.seconds = None if self.settings.runs else seconds or DEFAULT_SECONDS
         if checkpoint is not None:
             checkpoint.budget = sampler.budget
         return sampler.budget
@@ -196,6 +197,7 @@ class Audit:
             "stop_early": settings.stop_early,
             "compose": self.subject.compose,
             "timeout": settings.timeout,
+            "public_data": settings.public_data,
             "known_leaks": list(settings.known_leaks),
             "pair": given and [data.stored for data in given[0].inputs],
         }
@@ -205,7 +207,7 @@ class Audit:
             recorded |= {
                 "data": isinstance(settings.data, str | os.PathLike) and os.fspath(settings.data),
                 "unit": table.relation.unit,
-                "public_data": table.relation.public,
+                "encoding": settings.encoding,
                 "finite": table.finite,
                 "fields": msgspec.to_builtins(dict(table.domains)),
                 "pair": table.relation.public and recorded["pair"],

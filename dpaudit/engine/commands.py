@@ -76,6 +76,7 @@ def command_for(result: Result) -> tuple[str, ...] | None:
         return None
     for name in ("compose", "timeout", "runs"):
         words += [f"--{name}", str(settings[name])] if name in settings else []
+    words += ["--public-data"] if settings.get("public_data") else []
     words += ["--stop-early"] if settings.get("stop_early") else []
     return (*words, "--confidence", repr(result.confidence), "--seed", str(result.seed))
 
@@ -126,7 +127,6 @@ def _table_flags(relation: TableRows, settings: dict[str, Any]) -> list[str]:
     words = ["--neighbors", relation.change, f"--data={settings['data']}"]
     words += [f"--encoding={settings['encoding']}"] if "encoding" in settings else []
     words += [f"--unit={relation.unit}"] if relation.unit else []
-    words += ["--public-data"] if relation.public else []
     words += ["--finite"] if "finite" in settings else []
     fields = settings.get("fields", {}).items()
     return words + [f"--field={name}={_domain_text(Domain(**field))}" for name, field in fields]

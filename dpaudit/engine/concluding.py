@@ -9,18 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from dpaudit import bounds, plain, power
+from dpaudit import interrupts, plain, power
 from dpaudit.certify import Certificate
 from dpaudit.claims import Claim
-from dpaudit.counts import Counts
-from dpaudit.engine.rounds import Rounds
-from dpaudit.errors import INTERRUPTED, Dependent, Fault
+from dpaudit.engine.rounds import Rounds, Unreadable
+from dpaudit.engine.shortfalls import too_few_runs
+from dpaudit.errors import INTERRUPTED, Dependent, Fault, UsageError
 from dpaudit.result import KINDS, Detectable, Finding, Kind, Look, Result, TriedPair
 from dpaudit.search import explaining
 from dpaudit.search.proposals import Proposal
 from dpaudit.search.wording import Wording
 
 _PAIRS_SHOWN = 30
+_HERE_ONLY = (
+    "The seed does not repeat this audit in a new process. If the mechanism iterates over a set of "
+    "strings, sort it, or set PYTHONHASHSEED=0."
+)
+_CUT = (
+    "Some runs were slower than those that were timed, so fewer were made than planned, and the "
+    "seed does not repeat this audit. With --runs they are all made."
+)
 
 
 @functools.cache
@@ -28,17 +36,6 @@ def versions() -> dict[str, str]:
     packages = ("dpaudit", "numpy", "scipy", "statsmodels", "scikit-learn")
     return {"python": platform.python_version()} | {
         name: metadata.version(name) for name in packages
-    }
-
-
-def bounds_from(counts: Counts, claim: Claim) -> dict[str, Any]:
-    """The `…_lower` fields of a finding."""
-    epsilon, delta = claim.point
-    p_low, q_high = counts.box
-    return {
-        "epsilon_lower": float(bounds.epsilon_lower(p_low, q_high, delta)),
-        "delta_lower": float(bounds.delta_lower(p_low, q_high, epsilon)),
-        f"{claim.measure}_lower": counts.bound(claim),
     }
 
 
@@ -51,23 +48,28 @@ def largest_bounds(findings: Iterable[Finding], claim: Claim) -> dict[str, Any]:
 def conclude(rounds: Rounds, *, sensitive: bool = False, **context: Any) -> Result:
     """Run the audit. `context` has the fields of the result that describe what was audited."""
     claim, source = rounds.claim, rounds.source
-    reason = None
+    reason, repeats_here_only = None, False
     try:
         rounds.run()
+        if source.repeatable and not source.repeats_elsewhere(rounds.found[-1][1].pair):
+            repeats_here_only = True
     except KeyboardInterrupt:
         reason = INTERRUPTED
+    except Unreadable as refusal:
+        raise UsageError(_told(refusal.args[0], rounds, sensitive)) from None
     except Fault as fault:
-        reason = fault.message if sensitive else str(fault)
+        reason = _told(fault, rounds, sensitive)
         if isinstance(fault, Dependent) or rounds.share_raised == 1:
             rounds.found.clear()
+    finally:
+        interrupts.hold()
     best = _best_of_each_kind(rounds)
     findings = tuple(_finding(certificate, claim, sensitive) for certificate in best)
     violated = rounds.violated
-    notes = (
-        list(source.notes) + _notes(rounds, sensitive) + ([reason] if violated and reason else [])
-    )
+    notes = list(source.notes) + _notes(rounds, sensitive) + [_HERE_ONLY] * repeats_here_only
+    notes += [reason] if violated and reason else []
     reason = None if violated else reason or _why_empty(rounds)
-    detectable = power.detectable(claim, *rounds.last_round) if rounds.last_round else Detectable()
+    detectable = power.detectable(claim, rounds.effort) if rounds.effort else Detectable()
     return Result(
         verdict="violated" if violated else "inconclusive" if reason else "no_violation_found",
         reason=reason,
@@ -76,7 +78,7 @@ def conclude(rounds: Rounds, *, sensitive: bool = False, **context: Any) -> Resu
         findings=findings,
         detectable=detectable,
         notes=tuple(notes),
-        repeatable=source.repeatable,
+        repeatable=source.repeatable and not (repeats_here_only or source.clock.has_cut),
         sensitive=sensitive,
         searched=_searched(rounds),
         history=_history(rounds),
@@ -88,6 +90,15 @@ def conclude(rounds: Rounds, *, sensitive: bool = False, **context: Any) -> Resu
     )
 
 
+def _told(fault: Fault, rounds: Rounds, sensitive: bool) -> str:
+    """A sensitive input is named by its pair's change, which quotes no data."""
+    if not sensitive:
+        return str(fault)
+    pairs = [arm.option.pair for arm in rounds.race.arms if rounds.source.failed_on in arm.inputs]
+    alone = len({pair.change for pair in pairs}) == 1  # and not the table that all pairs share
+    return fault.message + (f" The input was of the pair: {pairs[0].change}." if alone else "")
+
+
 def _why_empty(rounds: Rounds) -> str | None:
     """Why finding nothing would mean nothing (guarantee 4)."""
     claim = rounds.claim
@@ -97,14 +108,10 @@ def _why_empty(rounds: Rounds) -> str | None:
         return (
             f"The runs were enough for only {tried:,} of the {given:,} given pairs. Raise --runs."
         )
-    if rounds.last_round and power.suffices(claim, *rounds.last_round):
+    if rounds.effort and power.suffices(claim, rounds.effort):
         return None
-    if not (claim.limit or claim.point[1]):
-        return f"No number of runs can tell {claim} from a tiny leak. Claim a positive number."
-    return (
-        f"{rounds.source.drawn:,} runs are too few: they would probably miss even a mechanism with "
-        f"twice the claimed {claim.symbol if claim.measure != 'share' else 'ε'}. Give the audit "
-        "more runs, with --runs or --time."
+    return too_few_runs(
+        claim, rounds.alpha, rounds.source.clock, rounds.source.drawn, rounds.effort
     )
 
 
@@ -137,7 +144,7 @@ def _finding(certificate: Certificate, claim: Claim, sensitive: bool) -> Finding
         trials=counts.trials,
         alpha=counts.alpha,
         ladder=tuple(rung if event.above else rung.complement() for rung in certificate.ladder),
-        **bounds_from(counts, claim),
+        **counts.lower_bounds(claim),
     )
     with np.errstate(all="ignore"):
         finding = replace(finding, signs=explaining.signs(pair, event, samples))
@@ -159,6 +166,8 @@ def _notes(rounds: Rounds, sensitive: bool) -> list[str]:
         notes.append(
             "The seed does not repeat this audit: the mechanism has randomness or state of its own."
         )
+    if rounds.source.clock.has_cut and rounds.found:
+        notes.append(_CUT)
     if 0 < rounds.share_raised < 1:
         example = "" if sensitive else f", such as {rounds.first_error}"
         notes.append(

@@ -3,17 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
 
+from dpaudit import power
 from dpaudit.certify import Certificate, Certifier, Look
 from dpaudit.claims import Claim
 from dpaudit.engine.chase import Chase
+from dpaudit.engine.settings import LEAST_RUNS
+from dpaudit.engine.shortfalls import too_little_time, unread_parts
 from dpaudit.errors import Fault
 from dpaudit.inputs import Input
+from dpaudit.outputs import LAYOUT
 from dpaudit.result import Kind
-from dpaudit.sampling.source import Request, Source, Tally, require_signal
+from dpaudit.sampling.source import Ladder, Request, Source, Tally, require_signal
 from dpaudit.search import proposals, strategy
 from dpaudit.search.forecast import Judge
 from dpaudit.search.playoff import Playoff
@@ -26,6 +31,10 @@ _EARLY_LOOK = 0.005  # of α, for each look that only keeps the bound so far
 
 class Stopped(Exception):
     """A violation is certified, and the caller asked to stop there."""
+
+
+class Unreadable(Exception):
+    """Wrong usage, with the Fault that describes it, whose detail may have to be withheld."""
 
 
 class Rounds:
@@ -53,27 +62,47 @@ class Rounds:
         self.found: list[tuple[int, Certificate]] = []  # each with the runs drawn by then
         self.raised = 0
         self.first_error = ""
-        self.last_round: tuple[int, float] | None = None  # its runs on values, and their main α
+        self.effort: power.Effort | None = None  # on values, once the last round is over
         self.known_leaks = known_leaks
         self._chase = Chase(self.race, self.certifier, known_leaks) if stop_early else None
-        self._examined = 0
+        self._examined = self._played_off = 0
         self._first: tuple[Input, ...] = ()  # the pair that was examined at the start
 
     def run(self) -> None:
         """Raises Fault where the runs cannot support any verdict."""
-        self.budget = self._decide_budget()
+        self.budget, clock = self._decide_budget(), self.source.clock
+        if self.budget < LEAST_RUNS and clock.seconds is not None:
+            raise too_little_time(self.claim, self.alpha, clock, self.budget)
         self.judge = self.race.judge = Judge(self.claim, self.budget * 0.38, self.judge.z)
+        self.race.is_late = clock.search_is_over
         try:
             self.race.widen(1)
             self._examine()
-            if self._chase:
-                for step in strategy.hurried(self.race, self._portion, lambda: self.source.drawn):
-                    self._learn_from(step, look=False)
-            for step in strategy.search(self.race, self._portion):
-                self._learn_from(step, look=True)
+            self._search()
             self._count(self._play_off(proposals.contenders(self.race, arms=4, each=3)))
         except Stopped:
             pass
+
+    def _search(self) -> None:
+        race, clock = self.race, self.source.clock
+        if self._chase:
+            for step in strategy.hurried(race, self._portion, lambda: self.source.drawn):
+                self._learn_from(step, look=False)
+        # A time that cannot give a pass is spent only while a violation is in sight.
+        hopeful = power.Effort.planned(self.budget, self.alpha)._replace(searched=self.budget / 4)
+        short = clock.seconds is not None and not power.suffices(self.claim, hopeful)
+        race.is_late = clock.first_look_is_over if short else clock.search_is_over
+        for number, step in enumerate(strategy.search(race, self._portion)):
+            self._learn_from(step, look=True)
+            race.is_late = clock.search_is_over
+            if short and (number > 0 or clock.first_look_is_over()):
+                look = partial(self._learn_from, look=False)
+                if not (self.violated or strategy.promises_violation(race, look)):
+                    raise too_little_time(self.claim, self.alpha, clock, self.budget)
+            if clock.search_is_over():
+                break
+        if race.irregular and not self.source.positional:
+            self._learn_from(strategy.Step(self._portion(0.035), thorough=True), look=True)
 
     @property
     def bound(self) -> float:
@@ -101,9 +130,18 @@ class Rounds:
         # Two equal outputs, or two flags, say little about where the randomness comes from.
         runs = min(self.budget // 200, 16 if self._chase else 64)
         assert tally.outputs is not None
+        if tally.outputs.unread and not tally.raised:
+            other = self._examine_on(second, 3).outputs
+            if other is not None and other.unread == tally.outputs.unread:
+                self._refuse(tally.outputs.unread)
         values = tally.outputs.take(tally.outputs.names)
         if runs > 2 and not (tally.varied and (np.nan_to_num(values) % 1).any()):
             self._examine_on(second, runs)
+
+    def _refuse(self, unread: dict[str, str]) -> None:
+        """What cannot be read on the first two inputs alike is wrong usage, and no leak."""
+        if parts := {path: why for path, why in unread.items() if path != LAYOUT}:
+            raise Unreadable(unread_parts(parts))
 
     def _examine_on(self, data: Input, runs: int) -> Tally:
         tally = self.source.examine(data, runs)
@@ -116,8 +154,12 @@ class Rounds:
 
     def _learn_from(self, step: strategy.Step, *, look: bool) -> None:
         """A round's runs first test the events frozen before it, then join what is learned from."""
+        leaders = self._leaders() if look else []
+        if self.race.irregular and not self.source.positional:
+            self.source.positional = True
+            self.race.start_over()
         sizes = self._affordable(self.race.share_out(step.runs, step.only))
-        for leader in self._leaders() if look else ():
+        for leader in leaders:
             self._open_early_look(leader, sizes)
         self._draw([Request(data, size, keep=True) for data, size in sizes.items()])
         self.race.learn(step.thorough)
@@ -126,15 +168,15 @@ class Rounds:
 
     def _affordable(self, sizes: Mapping[Input, int]) -> dict[Input, int]:
         """Recorded outputs can run out on one side."""
-        source = self.source
-        capped = {
-            d: int(min(source.timely(d, n), source.available(d) / 2)) for d, n in sizes.items()
-        }
+        capped = {d: int(min(n, self.source.available(d) / 2)) for d, n in sizes.items()}
         return {data: size for data, size in capped.items() if size > 0}
 
     def _open_early_look(self, proposal: Proposal, sizes: Mapping[Input, int]) -> None:
         if proposal.forecast.value == 0 or not all(data in sizes for data in proposal.pair.inputs):
             return
+        clock = self.source.clock
+        if clock.slow.intersection(proposal.pair.inputs) or clock.search_is_over():
+            return  # a look gets all its runs, however long they take
         first, second = (sizes[data] for data in proposal.pair.inputs)
         self._open(
             proposal, [proposal.forecast.rung], [Look((first, second), (self.alpha * _EARLY_LOOK,))]
@@ -154,6 +196,9 @@ class Rounds:
 
         consider()
         while self.certifier.trials:
+            if self.source.clock.search_is_over():
+                self.certifier.trials.clear()
+                break
             runs = chase.next_runs()
             inputs = dict.fromkeys(d for trial in self.certifier.trials for d in trial.pair.inputs)
             room = self.race.most_an_input - runs
@@ -164,16 +209,17 @@ class Rounds:
     def _play_off(self, field: list[Proposal]) -> list[Proposal]:
         """The best event on values, then those of the other kinds."""
         if not field:
-            raise Fault("There were too few runs to search for an event. Raise --runs.")
+            raise self._too_few("There were too few runs to search for an event. Raise --runs.")
         recorded = math.isfinite(self.source.available(field[0].pair.first))
         stages = ((6, False), (3, True)) if self.budget >= 20_000 and not recorded else ()
         for entrants, real in stages:
             playoff = Playoff(self.race, field, entrants, real=real)
             inputs = len(playoff.seats)
             runs = min(self._portion(0.0075) * min(inputs, 4), self._left // 8) // inputs
-            runs = min(self.source.timely(data, runs) for data in playoff.seats)
             self._open_early_look(field[0], dict.fromkeys(playoff.seats, runs))
-            field = playoff.outcome(self._draw(playoff.requests(runs)))
+            tallies = self._draw(playoff.requests(runs))
+            self._played_off += min(sum(tally.runs for tally in each) for each in tallies)
+            field = playoff.outcome(tallies)
         return [field[0], *proposals.others(self.race, field)]
 
     def _count(self, chosen: list[Proposal]) -> None:
@@ -192,14 +238,17 @@ class Rounds:
         left = self._left
         for each, share in reversed(list(zip(chosen, shares, strict=True))):
             runs = left - sizes.total() if each is values else max(int(left * share), 2)
-            sizes.update(dict(zip(each.pair.inputs, each.split(runs, self.judge), strict=True)))
+            split = each.split(runs, self.judge)
+            if each is values:
+                split = self._with_power(split, share * self.certifier.unspent * 0.6)
+            sizes.update(dict(zip(each.pair.inputs, split, strict=True)))
         for data in sizes:
-            available = self.source.available(data)
-            sizes[data] = (
-                int(available) if available < math.inf else self.source.timely(data, sizes[data])
-            )
+            if (available := self.source.available(data)) < math.inf:
+                sizes[data] = int(available)
+        if min(sizes.values()) > 0:
+            self._fit_to_time(sizes, chosen)
         if min(sizes.values()) < 1:
-            raise Fault("There were too few runs to certify anything. Raise --runs.")
+            raise self._too_few("There were too few runs to certify anything. Raise --runs.")
         alpha = self.certifier.unspent * (1 - 1e-9)  # rounding must not overspend
         for each, share in zip(chosen, shares, strict=True):
             rungs = each.weighted_rungs()
@@ -207,7 +256,7 @@ class Rounds:
             alphas = tuple(alpha * share * weight for weight in rungs.values())
             self._open(each, list(rungs), [Look((first, second), alphas)])
             if each is values:
-                power = first + second, max(alphas)
+                effort = self._effort((first, second), max(alphas))
         self._chase = None  # the last round has its checks still to pass
         tallies = dict(
             zip(sizes, self._draw([Request(d, n) for d, n in sizes.items()]), strict=True)
@@ -220,7 +269,47 @@ class Rounds:
                 "give each run of a batch its own noise, and keep no state between calls.",
                 f"That part is {next(iter(self.race.drifting))}.",
             )
-        self.last_round = power
+        if self.race.unread:
+            raise unread_parts(self.race.unread)
+        if self.race.only_rounding:
+            raise Fault(
+                "The mechanism's output varied only by rounding error, so nothing was tested. "
+                "Check that it returns its result."
+            )
+        self.effort = effort
+
+    def _effort(self, trials: tuple[int, int], alpha: float) -> power.Effort:
+        race = self.race
+        # The playoff chooses among thresholds, and that is all there is to choose in one column.
+        searched = race.searched + self._played_off * (race.varying == 1)
+        capped = race.searched >= 0.9 * race.most_an_input and race.varying > 1
+        return power.Effort(trials, alpha, searched, race.varying, race.stretch, capped)
+
+    def _with_power(self, split: tuple[int, int], alpha: float) -> tuple[int, int]:
+        """Unequal sides suit the event that was found, and must not cost the audit its verdict."""
+        even = sum(split) // 2, sum(split) - sum(split) // 2
+        if split == even or power.suffices(self.claim, self._effort(split, alpha)):
+            return split
+        return even if power.suffices(self.claim, self._effort(even, alpha)) else split
+
+    def _fit_to_time(self, sizes: Counter[Input], chosen: list[Proposal]) -> None:
+        """Before the trials are opened, so that no counted run has a say in their size."""
+        requests = [
+            Request(data, size, tuple(_main_ladder(p) for p in chosen if data in p.pair.inputs))
+            for data, size in sizes.items()
+        ]
+        clock = self.source.clock
+        if (seconds := self.source.seconds_for(requests)) > clock.left_to_count:
+            clock.has_cut, share = True, clock.left_to_count / seconds
+            clock.call_seconds = max(clock.call_seconds, clock.cores * seconds / sizes.total())
+            for data in sizes:
+                sizes[data] = int(sizes[data] * share)
+
+    def _too_few(self, message: str) -> Fault:
+        clock = self.source.clock
+        if clock.seconds is None:
+            return Fault(message)
+        return too_little_time(self.claim, self.alpha, clock, self.source.drawn)
 
     def _draw(self, requests: list[Request]) -> list[list[Tally]]:
         known = len(self.certifier.certificates)
@@ -245,3 +334,7 @@ class Rounds:
     @property
     def share_raised(self) -> float:
         return self.raised / max(self._examined, 1)
+
+
+def _main_ladder(proposal: Proposal) -> Ladder:
+    return proposal.ladder(list(proposal.weighted_rungs()))

@@ -15,6 +15,7 @@ from dpaudit.files.matching import match
 from dpaudit.files.recordings import load
 from dpaudit.inputs import Input, Pair
 from dpaudit.neighbors import Recorded
+from dpaudit.redaction import hiding_data
 from dpaudit.result import Result
 from dpaudit.sampling import secrecy
 from dpaudit.sampling.recorded import RecordedRuns
@@ -27,6 +28,7 @@ _ADVICE = {
 }
 
 
+@hiding_data
 def audit_samples(
     first: Any,
     second: Any,

@@ -10,7 +10,6 @@ import numpy as np
 from dpaudit import bounds, interrupts, power
 from dpaudit.claims import Claim
 from dpaudit.composition import MAX_TIMES
-from dpaudit.damage import corrected
 from dpaudit.engine import recounting
 from dpaudit.engine.auditing import Audit
 from dpaudit.engine.preparing import prepare
@@ -40,7 +39,6 @@ def replay(
     This imports and runs the result's target, unless `target` or `command` is given in its place.
     The other keywords are `runs`, `confidence`, `seed`, `jobs`, `timeout`, `data` and `encoding`.
     """
-    stored = corrected(stored)
     if stored.guesses or isinstance(stored.neighbors, Recorded):
         raise UsageError(
             "This result is of recorded outputs, so it has no code to run. Record new outputs, "
@@ -79,7 +77,7 @@ def _prepared(stored: Result, target: Any, keywords: dict[str, Any], prepare: _P
             "The result's parameters hold objects that JSON cannot store. Audit the mechanism "
             "again, from Python."
         )
-    kept = {name: stored.settings.get(name) for name in ("known_leaks", "timeout")}
+    kept = {name: stored.settings.get(name) for name in ("known_leaks", "timeout", "public_data")}
     inherited = kept | {"claim": stored.claim, "params": stored.params} | _inputs(stored, keywords)
     audit = prepare(target, Settings.of(inherited | keywords))
     if isinstance(stored.neighbors, OwnPairs) and not isinstance(audit.relation, OwnPairs):
@@ -191,7 +189,7 @@ def _why_empty(old: Finding, now: recounting.Recount, claim: Claim, sought: bool
     shared = old.hits[1] > 0 and old.hits[0] < old.trials[0]
     if now.one_sided and (shared or not sought):
         return ["The stored event now holds on every run or on none. Audit the mechanism again."]
-    if not (sought or power.suffices(claim, sum(now.counts.trials), now.counts.alpha)):
+    if not (sought or power.suffices(claim, power.Effort(now.counts.trials, now.counts.alpha))):
         return ["These runs would probably miss even twice the claimed leak. Raise --runs."]
     return []
 

@@ -1,15 +1,16 @@
 """Runs one chunk of calls in this process, and counts as it goes."""
 
 import contextlib
-import faulthandler
 import functools
+import math
 import os
 import random
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,19 @@ import numpy as np
 from dpaudit import registry
 from dpaudit.errors import Fault, UsageError
 from dpaudit.features import columns_of
-from dpaudit.flatten import flatten, snapshot_batch
+from dpaudit.flatten import flatten
 from dpaudit.inputs import Input, copier
 from dpaudit.sampling import secrecy
 from dpaudit.sampling.loading import describe_exception
 from dpaudit.sampling.source import Ladder, Tally
-from dpaudit.snapshots import IMMUTABLE, raised, snapshot
+from dpaudit.sampling.watchdog import Overdue, Watchdog, watching
+from dpaudit.snapshots import IMMUTABLE, raised, snapshot, snapshot_batch
 
 _CELLS_AT_ONCE = 2**17  # small enough to stay in the processor's cache
 _LARGEST_BATCH = 2**15
 _CALLS_AT_ONCE = 2**12
 _RETRIALS = 8
+_NOT_OUTPUT = (KeyboardInterrupt, MemoryError, Fault, Overdue)
 _GLOBAL_STATE = threading.RLock()  # numpy.random, random and stdout belong to the whole process
 
 
@@ -42,6 +45,9 @@ class Chunk:
     keep: bool = False
     width: int = 0  # of an output, as far as is known
     singly: bool = False  # batches of one, which cannot share noise
+    positional: bool = False  # see `flatten`
+    limit: float = math.inf  # seconds for one call, where the user has set none
+    allowance: float = math.inf  # seconds, after which the remaining runs are not made
 
 
 @dataclass(frozen=True)
@@ -50,8 +56,9 @@ class Caller:
 
     function: Callable[..., Any]
     params: dict[str, Any]
-    timeout: float | None = None  # ends the process, so it is set only in workers
+    timeout: float | None = None
     sensitive: bool = False
+    in_worker: bool = True  # where a call that hangs may end the process
 
     @functools.cached_property
     def keywords(self) -> frozenset[str]:
@@ -62,29 +69,34 @@ class Caller:
         return "n_runs" in self.keywords
 
     def run(self, chunk: Chunk) -> Tally:
-        with _GLOBAL_STATE, self._watch() as watched:
+        """Raises Overdue for a call that hangs, outside a worker."""
+        limit = self.timeout or chunk.limit
+        with _GLOBAL_STATE, watching(limit, fatal=self.in_worker) as watchdog:
             if not self.sensitive:
-                return self._run(chunk, watched)
+                return self._run(chunk, watchdog)
             with secrecy.withholding(usage_errors=True), secrecy.muted():
-                return self._run(chunk, watched)
+                return self._run(chunk, watchdog)
 
-    def _run(self, chunk: Chunk, watched: Callable[..., Any]) -> Tally:
+    def _run(self, chunk: Chunk, watchdog: Watchdog) -> Tally:
         started = time.perf_counter()
         tally = Tally.empty(chunk.ladders)
-        wanted = {name for ladder in chunk.ladders for name in columns_of(ladder.score.features)}
-        fresh_copy = copier(chunk.input.value)
-        with _silence(), _seeded(chunk.seed) as rng:
+        names = (columns_of(ladder.score.features) for ladder in chunk.ladders)
+        wanted = frozenset[str]().union(*names)
+        with _silence(), _seeded(chunk.seed, tally) as rng:
             seeded = {"rng": rng} if "rng" in self.keywords else {}
             keywords = {**self.params, **seeded}
-            call = watched(
-                functools.partial(self.function, **keywords) if keywords else self.function
-            )
-            draw = _one_batch if self.batched else _one_at_a_time
+            call = functools.partial(self.function, **keywords) if keywords else self.function
+            ending = started + chunk.allowance
+            calls = _Calls(copier(chunk.input.value), watchdog, ending, sys.exception())
+            draw = calls.one_batch if self.batched else calls.one_at_a_time
             try:
-                while tally.runs < chunk.runs:
-                    batch = draw(call, fresh_copy, self._batch_size(chunk, tally), tally)
+                while tally.runs < chunk.runs and not (tally.runs and time.perf_counter() > ending):
+                    batch = draw(call, self._batch_size(chunk, tally), tally)
+                    watchdog.rest()
                     # Until an output has varied, no part of it may be skipped.
-                    outputs = flatten(batch, wanted, everything=chunk.keep or not tally.varied)
+                    everything = chunk.keep or not tally.varied
+                    positional = chunk.positional and chunk.keep
+                    outputs = flatten(batch, wanted, everything=everything, positional=positional)
                     tally.add(outputs, chunk.ladders, chunk.keep)
             except MemoryError as error:
                 raise Fault("The mechanism ran out of memory.", describe_exception(error)) from None
@@ -103,79 +115,68 @@ class Caller:
             most = min(_CELLS_AT_ONCE // cells, _CALLS_AT_ONCE if tally.runs else 64)
         return max(1, min(most, chunk.runs - tally.runs))
 
-    @contextlib.contextmanager
-    def _watch(self) -> Iterator[Callable[[Callable[..., Any]], Callable[..., Any]]]:
-        """faulthandler's timer ends even a call that hangs in C and holds the GIL."""
-        if (timeout := self.timeout) is None:
-            yield lambda call: call
-            return
-        slack = timeout / 50  # setting the timer costs more than a fast call, so it is set rarely
-        renew_at = 0.0
-        stderr = os.dup(2)  # descriptor 2 itself may be muted
 
-        def timed(call: Callable[..., Any], data: Any, **keywords: Any) -> Any:
-            nonlocal renew_at
-            if (now := time.perf_counter()) > renew_at:
-                faulthandler.dump_traceback_later(timeout + slack, exit=True, file=stderr)
-                renew_at = now + slack
+@dataclass(frozen=True)
+class _Calls:
+    """The calls of one chunk."""
+
+    fresh_copy: Callable[[], Any]
+    watchdog: Watchdog
+    ending: float  # by `time.perf_counter`
+    outside: BaseException | None  # what our own caller is handling
+
+    def one_at_a_time(self, call: Any, runs: int, tally: Tally) -> list[Any]:
+        outputs: list[Any] = []
+        append, clock, fresh_copy = outputs.append, time.perf_counter, self.fresh_copy
+        look_at = min(self.watchdog.renew_at, self.ending)
+        for _ in range(runs):
+            if clock() > look_at:
+                if outputs and clock() > self.ending:
+                    break
+                self.watchdog.renew()
+                look_at = min(self.watchdog.renew_at, self.ending)
             try:
-                return call(data, **keywords)
-            finally:
-                if keywords or time.perf_counter() > renew_at:  # our own work is not timed
-                    faulthandler.cancel_dump_traceback_later()
-                    renew_at = 0.0
+                output = call(fresh_copy())
+            except _NOT_OUTPUT:
+                raise
+            except BaseException as error:  # SystemExit and a Rust panic are no Exception
+                append(self._noted(error, tally))
+            else:
+                append(output if type(output) in IMMUTABLE else snapshot(output))
+        return outputs
 
+    def one_batch(self, call: Any, runs: int, tally: Tally) -> Any:
+        if time.perf_counter() > self.watchdog.renew_at:
+            self.watchdog.renew()
         try:
-            yield lambda call: functools.partial(timed, call)
-        finally:
-            faulthandler.cancel_dump_traceback_later()
-            os.close(stderr)
-
-
-def _one_at_a_time(call: Any, fresh_copy: Callable[[], Any], runs: int, tally: Tally) -> list[Any]:
-    outputs: list[Any] = []
-    append = outputs.append
-    for _ in range(runs):
-        try:
-            output = call(fresh_copy())
-        except (KeyboardInterrupt, MemoryError, Fault):
+            batch = call(self.fresh_copy(), n_runs=runs)
+        except (*_NOT_OUTPUT, UsageError):
             raise
         except BaseException as error:  # SystemExit and a Rust panic are no Exception
-            append(_noted(error, tally, 1))
+            if runs == 1:
+                return [self._noted(error, tally)]
+            description = describe_exception(error)
         else:
-            append(output if type(output) in IMMUTABLE else snapshot(output))
-    return outputs
-
-
-def _one_batch(call: Any, fresh_copy: Callable[[], Any], runs: int, tally: Tally) -> Any:
-    try:
-        batch = call(fresh_copy(), n_runs=runs)
-    except (KeyboardInterrupt, MemoryError, Fault, UsageError):
-        raise
-    except BaseException as error:  # SystemExit and a Rust panic are no Exception
-        if runs == 1:
-            return [_noted(error, tally, 1)]
+            return snapshot_batch(batch, runs)
         # One exception stands for all the runs only if each would have raised the same. The
         # batch's own may quote the batch's size, which is ours and no part of the output.
-        alone = Tally([])
-        singles = _one_at_a_time(functools.partial(call, n_runs=1), fresh_copy, _RETRIALS, alone)
-        if alone.raised < _RETRIALS or singles.count(singles[0]) < _RETRIALS:
+        alone, singly = Tally([]), functools.partial(call, n_runs=1)
+        singles = replace(self, ending=math.inf).one_at_a_time(singly, _RETRIALS, alone)
+        if alone.raised < _RETRIALS or flatten(singles).unlike_first().any():
             raise Fault(
                 f"A batch of {runs} runs raised where single runs do not all raise alike, so its "
                 "outputs are lost. Return the error as that run's output, or remove the n_runs "
                 "parameter.",
-                describe_exception(error),
-            ) from None
+                description,
+            )
         tally.raised += runs
         tally.error = tally.error or alone.error
         return singles[:1] * runs
-    return snapshot_batch(batch, runs)
 
-
-def _noted(error: BaseException, tally: Tally, runs: int) -> Any:
-    tally.raised += runs
-    tally.error = tally.error or describe_exception(error)
-    return raised(error)
+    def _noted(self, error: BaseException, tally: Tally) -> Any:
+        tally.raised += 1
+        tally.error = tally.error or describe_exception(error)
+        return raised(error, self.outside)
 
 
 @contextlib.contextmanager
@@ -190,15 +191,28 @@ def _silence() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _seeded(seed: tuple[int, ...]) -> Iterator[np.random.Generator]:
+def _seeded(seed: tuple[int, ...], tally: Tally) -> Iterator[np.random.Generator]:
     """Seeds `rng`, numpy.random and random from unrelated streams, and restores the last two."""
     own, legacy, standard = np.random.SeedSequence(seed[0], spawn_key=seed[1:]).spawn(3)
     rng = np.random.default_rng(own)
     callers = np.random.get_state(legacy=False), random.getstate()
-    np.random.seed(legacy.generate_state(4))  # 128 bits: 32 would collide within one large audit
-    random.seed(standard.generate_state(4).tobytes())
+
+    def reseed() -> None:
+        np.random.seed(legacy.generate_state(4))  # 128 bits: 32 would collide in one large audit
+        random.seed(standard.generate_state(4).tobytes())
+
+    def next_draws() -> tuple[float, float]:
+        return np.random.random(), random.random()
+
+    reseed()
+    unused = rng.bit_generator.state
     try:
         yield rng
+        tally.drew = rng.bit_generator.state != unused
+        if not tally.drew:
+            after = next_draws()
+            reseed()
+            tally.drew = next_draws() != after
     finally:
         np.random.set_state(callers[0])
         random.setstate(callers[1])

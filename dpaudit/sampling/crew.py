@@ -13,7 +13,8 @@ from dpaudit.sampling.calling import Caller, Chunk
 from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.loading import Function, describe_exception, loaders
 from dpaudit.sampling.source import Tally, Use
-from dpaudit.sampling.workers import Parcel, Worker, run_chunk
+from dpaudit.sampling.watchdog import Overdue
+from dpaudit.sampling.workers import Parcel, TimedOut, Worker, run_chunk
 
 _QUEUED_PER_WORKER = 3
 _QUEUED_ON_EXECUTOR = 512
@@ -50,11 +51,15 @@ class Crew:
         function = (
             Composed(subject.function, subject.compose) if subject.compose else subject.function
         )
-        self._caller = Caller(function, subject.params, sensitive=subject.sensitive)
+        self._caller = Caller(
+            function, subject.params, sensitive=subject.sensitive, in_worker=False
+        )
         self.isolated = isolate or subject.timeout is not None
         self.workers = [Worker()] if self.isolated else []
         self.on_executor = False
         self.running: dict[Future[Any], tuple[Chunk, Worker | None]] = {}
+        self.failed: Chunk | None = None  # the last one that ended in an error
+        self.on_tally: Callable[[Chunk, Tally], None] = lambda *_: None
 
     def close(self) -> None:
         self.dismiss(self.workers)
@@ -76,18 +81,18 @@ class Crew:
     def at_home(self, chunk: Chunk) -> Tally:
         if not self.isolated:
             run = partial(self._caller.run, chunk)
-            return self._reported(self._watcher.run(run) if self._on_use else run())
+            return self._outcome(chunk, partial(self._watcher.run, run) if self._on_use else run)
         return self.on_each(self.workers[:1], [chunk])[0][0]
 
     def on_each(self, workers: list[Worker], chunks: list[Chunk]) -> list[list[Tally]]:
         futures = [[w.submit(run_chunk, self._parcel, chunk) for chunk in chunks] for w in workers]
         return [
-            [self._reported(w.result(future)) for future in its]
+            [self._outcome(c, partial(w.result, f)) for c, f in zip(chunks, its, strict=True)]
             for w, its in zip(workers, futures, strict=True)
         ]
 
     def by_executor(self, chunk: Chunk) -> Tally:
-        return self._reported(_from_executor(self._submit(chunk)))
+        return self._outcome(chunk, partial(_from_executor, self._submit(chunk)))
 
     def dispatch(self, chunk: Chunk) -> bool:
         """Starts the chunk away from this process, if there is room."""
@@ -111,7 +116,10 @@ class Crew:
             wait(self.running, timeout=1, return_when=FIRST_COMPLETED)
         for future in done:
             chunk, worker = self.running.pop(future)
-            yield chunk, self._reported(worker.result(future) if worker else _from_executor(future))
+            yield (
+                chunk,
+                self._outcome(chunk, partial(worker.result if worker else _from_executor, future)),
+            )
 
     def abandon(self) -> None:
         if self.on_executor:
@@ -119,7 +127,15 @@ class Crew:
                 future.cancel()
         self.running.clear()
 
-    def _reported(self, tally: Tally) -> Tally:
+    def _outcome(self, chunk: Chunk, result: Callable[[], Tally]) -> Tally:
+        try:
+            tally = result()
+        except (Fault, UsageError, Overdue) as error:
+            self.failed = chunk
+            if isinstance(error, Overdue):
+                raise TimedOut("A call of the mechanism took too long.", str(error)) from None
+            raise
+        self.on_tally(chunk, tally)
         used, tally.used = tally.used, []
         if self._on_use:
             self._on_use(used)
@@ -134,6 +150,10 @@ class Crew:
 
     @cached_property
     def _parcel(self) -> Parcel:
+        return self.pack()
+
+    def pack(self) -> Parcel:
+        """The mechanism as it is now."""
         subject = self._subject
         ways = loaders(subject.function, subject.target)
         return Parcel(

@@ -292,7 +292,8 @@ def _encoded(tally: Tally) -> tuple[str, bytes]:
     if (outputs := tally.outputs) is None:
         return json.dumps(fields), b""
     labels, values = list(outputs.labels.items()), outputs.values
-    fields["outputs"] = outputs.size, outputs.names, values.dtype.str, outputs.constants, labels
+    stored = {"values": values.dtype.str, "labels": labels, "spare": sorted(outputs.spare)}
+    fields["outputs"] = vars(outputs) | stored
     return json.dumps(fields), values.tobytes()
 
 
@@ -301,7 +302,8 @@ def _decoded(text: str, content: bytes) -> Tally:
     tally.hits = [np.array(hits, np.int64) for hits in tally.hits]
     stored: Any = tally.outputs
     if stored is not None:
-        size, names, dtype, constants, labels = stored
-        values = np.frombuffer(content, dtype).reshape(len(names), size).copy()
-        tally.outputs = Outputs(size, tuple(names), values, constants, dict(labels))
+        names = tuple(stored["names"])
+        values = np.frombuffer(content, stored["values"]).reshape(len(names), stored["size"])
+        stored |= {"names": names, "values": values.copy(), "labels": dict(stored["labels"])}
+        tally.outputs = Outputs(**stored | {"spare": frozenset(stored["spare"])})
     return tally

@@ -1,8 +1,9 @@
 """Runs that were made elsewhere, handed out in an order that the seed decides."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from dpaudit.errors import Dependent, Fault
 from dpaudit.events import count_at_least
 from dpaudit.features import columns_of
 from dpaudit.files.columns import Cells, Coded, expanded
-from dpaudit.flatten import ROOT, flatten, snapshot_batch
+from dpaudit.flatten import flatten
 from dpaudit.inputs import Input
-from dpaudit.outputs import Outputs
+from dpaudit.outputs import ROOT, Outputs
 from dpaudit.sampling.source import Ladder, Request, Source, Tally
+from dpaudit.snapshots import snapshot_batch
 
 Columns: TypeAlias = Mapping[str, Cells]
 LEAST_ROWS = 25
@@ -92,8 +94,10 @@ class RecordedRuns(Source):
     def _tally(self, request: Request) -> Tally:
         tally = Tally.empty(request.ladders)
         wanted = {name for each in request.ladders for name in columns_of(each.score.features)}
+        positional = self.positional and request.keep
+        read = partial(flatten, wanted=wanted, everything=request.keep, positional=positional)
         for block in self._decks[request.input].deal(request.runs, shuffled=request.keep):
-            outputs, codes = _outputs(block, wanted, request.keep)
+            outputs, codes = _outputs(block, read)
             if codes is not None and request.keep:
                 outputs, codes = outputs.select(codes), None
             tally.add(outputs, request.ladders, request.keep)
@@ -115,9 +119,7 @@ def _add_repeats(
         tally.runs += int(repeats.sum())
 
 
-def _outputs(
-    block: Columns, wanted: set[str], everything: bool
-) -> tuple[Outputs, np.ndarray | None]:
+def _outputs(block: Columns, read: Callable[[Any], Outputs]) -> tuple[Outputs, np.ndarray | None]:
     """All outputs, or the distinct ones with each row's place among them.
 
     One column is the output itself, and several are a dictionary.
@@ -126,7 +128,7 @@ def _outputs(
     size = len(columns[0])
     arrays = [cells for cells in columns if not isinstance(cells, Coded)]
     if len(arrays) == len(columns) == 1:
-        return flatten(snapshot_batch(arrays[0], size), wanted, everything=everything), None
+        return read(snapshot_batch(arrays[0], size)), None
     if len(arrays) == len(columns) and all(map(_fits_a_float, arrays)):
         names = tuple(f"{ROOT}[{name!r}]" for name in block)
         return Outputs(size, names, np.array(arrays, dtype=float)), None
@@ -135,7 +137,7 @@ def _outputs(
     if len(columns) > 1:
         rows = zip(*(cells.tolist() for cells in distinct), strict=True)
         batch = [dict(zip(block, row, strict=True)) for row in rows]
-    return flatten(snapshot_batch(batch, len(batch)), wanted, everything=everything), codes
+    return read(snapshot_batch(batch, len(batch))), codes
 
 
 def _fits_a_float(cells: np.ndarray) -> bool:

@@ -1,34 +1,38 @@
 """Draws a mechanism's runs: in this process, on local workers, or on the caller's executor."""
 
 import contextlib
+import math
+import os
+import sys
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
 
-from dpaudit.errors import Fault, UsageError
-from dpaudit.inputs import Input
-from dpaudit.outputs import Outputs
+from dpaudit import plain
+from dpaudit.errors import Dependent, Fault, UsageError
+from dpaudit.inputs import Input, Pair
+from dpaudit.outputs import MAX_COLUMNS, Outputs
 from dpaudit.sampling import streams
 from dpaudit.sampling.calling import Chunk
+from dpaudit.sampling.copies import Copies
 from dpaudit.sampling.crew import Crew
 from dpaudit.sampling.crew import Subject as Subject
-from dpaudit.sampling.source import LEAST_CHUNKS, Request, Source, Tally, Use
-from dpaudit.sampling.workers import Unportable, Worker, usable_cores
+from dpaudit.sampling.loading import target_of
+from dpaudit.sampling.program import Program
+from dpaudit.sampling.source import LEAST_CHUNKS, Ladder, Request, Source, Tally, Use
+from dpaudit.sampling.workers import TimedOut, Unportable, Worker, usable_cores
 
 _ROUND, _ORDER, _EXAMINATION, _TIMING, _COMPARISON = range(5)  # separate families of seeds
 _SECONDS_WORTH_WORKERS = 1.5
-_SECONDS_TO_JUDGE = 0.25  # less than this on an input is mostly the noise of the clock
 _SECONDS_TO_COUNT = 5e-9  # for each number of an output, to score it
-_OVERRUN = 5
-_TOO_SLOW = (
-    "Some inputs are far slower than those that were timed, so they got fewer runs than planned. "
-    "With --runs they get them all."
-)
+_SECONDS_TO_LEARN = 1e-7  # the same, to learn from it; narrow outputs are mostly only counted
+_PILOT = 128  # a round is timed on two chunks a request, each with this fraction of its runs
 
 
 class Unresumable(UsageError):
@@ -65,19 +69,26 @@ class Sampler(Source):
     ) -> None:
         super().__init__()
         self.budget = 0  # tells whether workers would pay for their start
-        self.seconds: float | None = None  # the budget, where it was given as a time
         self.recalled = 0  # runs that came from the journal
         self.cut_short = False  # whether a fault kept runs from being made
         self._seed, self._journal, self._jobs = seed, journal, jobs
-        self._sensitive = subject.sensitive
+        self._subject, self._sensitive = subject, subject.sensitive
         self._crew = Crew(subject, executor, isolate, journal.note if journal else None)
+        self._crew.on_tally = self._note
+        target = None if subject.target else target_of(subject.function)
+        self._copies = Copies(self._crew.pack(), target, os.getcwd())
+        # Workers hash strings with a fixed seed, and this process may not.
+        self._hashes_vary = bool(sys.flags.hash_randomization) and not (
+            self._crew.isolated or isinstance(subject.function, Program)
+        )
+        self._drew: defaultdict[Input, set[bool]] = defaultdict(set)
+        self._first_examined: Input | None = None
         if journal:
             journal.repeatable = lambda: self.repeatable
         self._settled = jobs == 1 and executor is None  # on where the runs are made
         self._may_go_on = False  # after recalled runs
         self._rounds = self._width = self._timed_runs = 0
         self._seconds = self._start_seconds = 0.0
-        self._spent: defaultdict[Input, np.ndarray] = defaultdict(lambda: np.zeros(2))
         self._vetted: Counter[Input] = Counter()
         self._varied_on: Input | None = None
 
@@ -85,22 +96,67 @@ class Sampler(Source):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._copies.close()
         self._crew.close()
+
+    def _chunk(self, data: Input, runs: int, *seed: int, keep: bool = False) -> Chunk:
+        """A program limits its own silences."""
+        own_limit = isinstance(self._subject.function, Program) and not self.clock.stated
+        return Chunk(
+            data,
+            runs,
+            (self._seed, *seed),
+            keep=keep,
+            width=self._width,
+            positional=self.positional,
+            limit=math.inf if own_limit else self.clock.call_limit(),
+        )
+
+    def _note(self, chunk: Chunk, tally: Tally) -> None:
+        self.clock.note(tally.seconds, tally.runs)
+        self._drew[chunk.input].add(tally.drew)
+
+    @contextlib.contextmanager
+    def _naming_the_input(self) -> Iterator[None]:
+        self._crew.failed = None
+        try:
+            yield
+        except (Fault, UsageError) as error:
+            chunk = self._crew.failed
+            # After the first outputs, wrong usage is a matter of an input that the search chose.
+            if chunk is None or (isinstance(error, UsageError) and not self._drew):
+                raise
+            fault = error if isinstance(error, Fault) else Fault(str(error))
+            message = fault.message
+            if isinstance(fault, TimedOut):
+                limit = self._subject.timeout or chunk.limit
+                message = (
+                    f"A call of the mechanism had not returned after {limit:.3g} seconds. If it is "
+                    "only slow, give a longer --timeout."
+                )
+            self.failed_on = chunk.input
+            named = "" if self._sensitive else f"The input was {plain.show(chunk.input.data)}."
+            raise type(fault)(message, f"{named}\n{fault.detail}".strip()) from None
+        finally:
+            self._crew.abandon()
 
     @contextlib.contextmanager
     def _round(self) -> Iterator[None]:
         try:
-            yield
+            with self._naming_the_input():
+                yield
         except Fault:
             self.cut_short = True
             raise
-        finally:
-            self._crew.abandon()
         if self._journal:
             self._journal.end_round()
 
     def examine(self, data: Input, runs: int) -> Tally:
         """Makes the same runs twice: they match if the mechanism draws only from our seeds."""
+        if self._first_examined is None:
+            self._first_examined = data
+            if self._hashes_vary:
+                self._copies.expect_comparison(data.key)
         started = time.perf_counter()
         with self._round():
             first, again = (self._remembered(data, runs, turn) for turn in range(2))
@@ -111,8 +167,8 @@ class Sampler(Source):
         return first
 
     def _remembered(self, data: Input, runs: int, turn: int) -> Tally:
-        entry = Chunk(data, runs, (self._seed, _EXAMINATION, runs, turn), keep=True)
-        draw = partial(self._crew.at_home, Chunk(data, runs, entry.seed[:-1], keep=True))
+        entry = self._chunk(data, runs, _EXAMINATION, runs, turn, keep=True)
+        draw = partial(self._crew.at_home, replace(entry, seed=entry.seed[:-1]))
         tally = self._journal.recall(entry, draw) if self._journal else None
         if tally is None:
             tally = draw()
@@ -122,33 +178,74 @@ class Sampler(Source):
             self.recalled += tally.runs
         return tally
 
-    def runs_in(self, seconds: float, inputs: Sequence[Input]) -> float:
-        """How many runs fit in this time. The runs that measure it are not part of the audit."""
-        costs = []
-        for data in inputs:
-            self._crew.at_home(Chunk(data, 1, (self._seed, _TIMING)))  # warms up
-            for runs in (8**power for power in range(7)):
-                chunk = Chunk(data, runs, (self._seed, _TIMING), width=self._width)
-                # Twice, since one pause of the machine would shrink the whole budget.
-                tally = min(map(self._crew.at_home, (chunk, chunk)), key=lambda t: t.seconds)
-                self._width = max(self._width, tally.width)
-                if tally.seconds > 0.004 and (runs > 1 or tally.seconds > 0.05):
+    def time_calls(self, inputs: Iterable[Input]) -> None:
+        """Tells the clock what a run costs. The runs that measure it are not part of the audit."""
+        costs: list[float] = []
+        with self._naming_the_input():
+            for data in inputs:
+                if 2 * sum(costs) > self.clock.timing_seconds:
                     break
-            costs.append(tally.seconds / tally.runs + _SECONDS_TO_COUNT * (1 + tally.width))
+                costs.append(self._cost_of(data))
         self._width = 0  # the audit must go as it would have with this many runs given
         cores = getattr(self._crew.executor, "cores", 0) or self._jobs or usable_cores()
-        return seconds * cores * len(costs) / sum(costs)
+        self.clock.plan(sum(costs) / len(costs), cores)
 
-    def timely(self, data: Input, runs: int) -> int:
-        """The time was measured on a few inputs, and a search can find far slower ones."""
-        seconds, made = self._spent[data]
-        if self.seconds is None or seconds < _SECONDS_TO_JUDGE:
-            return runs
-        allowed = self.seconds * usable_cores() * max(_OVERRUN * runs / self.budget, 0.1)
-        affordable = max(int(allowed * made / seconds), 1)
-        if affordable < runs and _TOO_SLOW not in self.notes:
-            self.notes.append(_TOO_SLOW)
-        return min(affordable, runs)
+    def _cost_of(self, data: Input) -> float:
+        """Each size is timed twice, since a first call or one pause would shrink the budget."""
+        for runs in (8**power for power in range(7)):
+            tallies = [self._crew.at_home(self._chunk(data, runs, _TIMING)) for _ in range(2)]
+            seconds = min(tally.seconds for tally in tallies)
+            self._width = max(self._width, *(tally.width for tally in tallies))
+            if seconds > (0.004 if runs > 1 else 0.02):
+                break
+        # An output past the limit has few columns, however large it is.
+        width = tallies[0].width if tallies[0].width <= MAX_COLUMNS else 0
+        each = _SECONDS_TO_LEARN if width > 256 else _SECONDS_TO_COUNT
+        return seconds / runs + each * (1 + width)
+
+    def seconds_for(self, requests: Sequence[Request]) -> float:
+        """From a pilot, whose runs are not part of the audit either."""
+        if self.clock.seconds is None:
+            return 0.0
+        pilot = deque(
+            replace(self._chunk(r.input, r.runs // _PILOT + 1, _TIMING, turn), ladders=r.ladders)
+            for turn in range(2)
+            for r in requests
+        )
+        share = sum(chunk.runs for chunk in pilot) / sum(request.runs for request in requests)
+        with self._round():
+            if not self._settled and self._wants_more_processes():
+                self._spread_out(requests[0].input)
+            self._vet(pilot)
+            started = time.perf_counter()
+            deque(self._run(pilot), 0)
+        return (time.perf_counter() - started) / share
+
+    def require_no_memory(self, pair: Pair, ladder: Ladder) -> None:
+        # Given its input, a mechanism with no memory either draws from our seeds or does not.
+        stopped_drawing = sum(len(drew) > 1 for drew in self._drew.values()) > 1
+        runs = self._runs_to_compare(least=1)
+        checks = [
+            replace(self._chunk(data, runs, _COMPARISON, side, keep=True), ladders=(ladder,))
+            for side, data in enumerate(pair.inputs)
+        ]
+        with self._round():
+            remembers = stopped_drawing or self._copies.remembers(checks, self._crew.at_home)
+        if remembers:
+            raise Dependent(
+                "The runs are not independent: the mechanism remembers its answers or its noise "
+                "from one call to the next, and that cannot be told from a leak. Audit the "
+                "function behind the cache, or clear the cache in each call."
+            )
+
+    def repeats_elsewhere(self, pair: Pair) -> bool:
+        if not (self._hashes_vary and self._first_examined):
+            return True
+        runs = self._runs_to_compare(least=1)
+        inputs = dict.fromkeys((self._first_examined, *pair.inputs))
+        checks = [self._chunk(data, runs, _COMPARISON, keep=True) for data in inputs]
+        with self._round():
+            return self._copies.repeats(self._first_examined.key, checks, self._crew.at_home)
 
     def draw(self, requests: Sequence[Request]) -> list[list[Tally]]:
         self._rounds += 1
@@ -158,7 +255,6 @@ class Sampler(Source):
             for chunk, tally in self._finished(chunks):
                 tallies[chunk.seed[-2:]] = tally
                 self.drawn += tally.runs
-                self._spent[chunk.input] += tally.seconds, tally.runs
                 self._seconds += tally.seconds
                 self._timed_runs += tally.runs
                 self.on_progress()
@@ -180,9 +276,12 @@ class Sampler(Source):
             for index, (size, offset) in enumerate(
                 zip(sizes, order.random(len(sizes)), strict=True)
             ):
-                seed = (self._seed, _ROUND, self._rounds, number, index)
-                chunk = Chunk(
-                    request.input, size, seed, request.ladders, request.keep, self._width, singly
+                chunk = replace(
+                    self._chunk(request.input, size, _ROUND, self._rounds, number, index),
+                    ladders=request.ladders,
+                    keep=request.keep,
+                    singly=singly,
+                    allowance=math.inf if request.certifies else self.clock.allowance(size),
                 )
                 placed.append(((index + offset) / len(sizes), chunk))
         return [chunk for _, chunk in sorted(placed, key=lambda entry: entry[0])]
@@ -200,6 +299,9 @@ class Sampler(Source):
             self._refuse_to_replay(waiting[0].input)
             self._may_go_on = True
         for chunk, tally in self._run(waiting):
+            if tally.runs < chunk.runs:
+                self.clock.slow.add(chunk.input)
+                self.clock.has_cut = True
             if self._journal:
                 self._journal.record(chunk, tally)
             yield chunk, tally
@@ -213,7 +315,9 @@ class Sampler(Source):
                     yield from crew.collect()
                 self._spread_out(waiting[0].input)
                 self._vet(waiting)
-            if waiting and not crew.isolated and self._is_for_home(waiting[0]):
+            if waiting and waiting[0].allowance < math.inf and self.clock.search_is_over():
+                waiting.popleft()
+            elif waiting and not crew.isolated and self._is_for_home(waiting[0]):
                 yield waiting[0], crew.at_home(waiting.popleft())
             elif waiting and crew.dispatch(waiting[0]):
                 waiting.popleft()
@@ -231,8 +335,7 @@ class Sampler(Source):
         sizes = {data: int(np.clip(runs // 64, 2, 64)) for data, runs in planned.items()}
         sizes = {data: runs for data, runs in sizes.items() if runs > 3 * self._vetted[data]}
         self._vetted |= Counter(sizes)
-        seed = (self._seed, _COMPARISON)
-        self._twice_at_home([Chunk(data, runs, seed, keep=True) for data, runs in sizes.items()])
+        self._twice_at_home([self._chunk(d, n, _COMPARISON, keep=True) for d, n in sizes.items()])
         if not self.repeatable:
             self.notes.append(
                 "On some inputs the mechanism draws from a generator of its own, which each worker "
@@ -249,6 +352,8 @@ class Sampler(Source):
 
     def _wants_more_processes(self) -> bool:
         if self._varied_on is None and not self._timed_runs:
+            return False
+        if self.clock.seconds is not None and self.clock.cores == 1 and not self._crew.executor:
             return False
         if self._crew.executor is not None or self._jobs is not None:
             return True
@@ -289,11 +394,14 @@ class Sampler(Source):
 
     def _comparison_chunks(self, data: Input) -> list[Chunk]:
         """Runs that compare copies of the mechanism. They choose and certify nothing."""
-        cost = self._seconds / self._timed_runs if self._timed_runs else 0.01
-        runs = int(np.clip(0.02 / max(cost, 1e-9), 16, max(16, 2**17 // max(self._width, 64))))
         inputs = dict.fromkeys((self._varied_on or data, data))
-        seed = (self._seed, _COMPARISON)
-        return [Chunk(each, runs, seed, keep=True, width=self._width) for each in inputs]
+        runs = self._runs_to_compare(least=16)
+        return [self._chunk(each, runs, _COMPARISON, keep=True) for each in inputs]
+
+    def _runs_to_compare(self, least: int) -> int:
+        cost = self._seconds / self._timed_runs if self._timed_runs else 0.01
+        most = max(least, 2**17 // max(self._width, 64))
+        return int(np.clip(least / 800 / max(cost, 1e-9), least, most))
 
     def _objection(self, checks: list[Chunk], here: list[Outputs], recruits: list[Worker]) -> str:
         copies = self._on_each(recruits, checks)

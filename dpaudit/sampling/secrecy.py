@@ -13,6 +13,7 @@ from typing import TextIO
 from dpaudit.errors import Fault, UsageError
 from dpaudit.redaction import WITHHELD as WITHHELD
 from dpaudit.sampling import loading
+from dpaudit.sampling.watchdog import Overdue
 
 
 @contextlib.contextmanager
@@ -21,7 +22,7 @@ def withholding(*, usage_errors: bool) -> Iterator[None]:
     try:
         yield
         return
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Overdue):
         raise
     except Fault as fault:
         safe: Exception = type(fault)(fault.message)

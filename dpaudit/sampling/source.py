@@ -9,8 +9,9 @@ import numpy as np
 
 from dpaudit.errors import Fault
 from dpaudit.events import Score, count_at_least
-from dpaudit.inputs import Input
+from dpaudit.inputs import Input, Pair
 from dpaudit.outputs import Outputs, concatenate
+from dpaudit.sampling.clock import Clock
 
 LEAST_CHUNKS = 16
 _HEAD = 64
@@ -68,6 +69,7 @@ class Tally:
     head: str = ""  # a digest of the first few outputs, if they differ from each other
     varied: bool = False  # whether any output differed from the first
     width: int = 0  # columns in an output
+    drew: bool = False  # whether the mechanism took numbers from any generator that we seed
     seconds: float = 0.0
     used: list[Use] = field(default_factory=list, repr=False)  # noted only for a checkpoint
     _kept: list[Outputs] = field(default_factory=list, repr=False)
@@ -86,7 +88,7 @@ class Tally:
         if not self.varied:
             self.varied = bool(outputs.unlike_first().any()) or outputs.digest() != self.first
         self.runs += outputs.size
-        self.width = max(self.width, len(outputs.names))
+        self.width = max(self.width, len(outputs.names), outputs.bulk)
         if keep:
             self._kept.append(outputs.owning())
 
@@ -117,20 +119,33 @@ class Source:
     def __init__(self) -> None:
         self.drawn = 0
         self.repeatable = True
+        self.positional = False  # how outputs that are kept are read; see `flatten`
+        self.clock = Clock()
+        self.failed_on: Input | None = None  # the input of the call that ended the audit
         self.notes: list[str] = []
         self.on_progress: Callable[[], None] = lambda: None
 
     def draw(self, requests: Sequence[Request]) -> list[list[Tally]]:
-        """One round: for each request, a tally for each of its chunks. Raises Fault."""
+        """One round: for each request, a tally for each of its chunks. Raises Fault.
+
+        A request that certifies gets all its runs. Any other may get fewer, if the clock says so.
+        """
         raise NotImplementedError
 
     def available(self, data: Input) -> float:
         """How many more runs there are on this input."""
         return math.inf
 
-    def timely(self, data: Input, runs: int) -> int:
-        """So many runs, or fewer if this input is too slow for a budget given as a time."""
-        return runs
+    def seconds_for(self, requests: Sequence[Request]) -> float:
+        """About how long this round would take, where that matters to the clock."""
+        return 0.0
+
+    def require_no_memory(self, pair: Pair, ladder: Ladder) -> None:
+        """Raises Dependent if these events show what earlier calls left behind, and no leak."""
+
+    def repeats_elsewhere(self, pair: Pair) -> bool:
+        """Whether the seed would give the same runs in another process too."""
+        return True
 
     def examine(self, data: Input, runs: int) -> Tally:
         """A first look at the outputs. It may cost twice `runs`."""

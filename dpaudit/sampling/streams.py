@@ -18,6 +18,16 @@ def identical(first: Outputs, second: Outputs) -> bool:
     return first.digest(first.size) == second.digest(second.size)
 
 
+def alike(first: Outputs, second: Outputs, names: tuple[str, ...] = ()) -> bool:
+    """In these columns or else in all, but for the rounding that can differ between processes."""
+    both = (name for each in (first, second) for name in (*each.names, *each.constants))
+    names = names or tuple(dict.fromkeys(both))
+    ours, theirs = first.take(names), second.take(names)
+    with np.errstate(all="ignore"):
+        close = np.isclose(ours, theirs, rtol=1e-12, atol=0) & (ours != np.floor(ours))
+    return not (differs(ours, theirs) & ~close).any()
+
+
 def replay_each_other(copies: Sequence[Outputs]) -> bool:
     """Whether any two copies, given one task, drew the same numbers for any part of the output.
 

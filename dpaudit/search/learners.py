@@ -238,8 +238,7 @@ def _together(table: Table, other: Table | None) -> Table:
 
 def on_bits(study: Study, judge: Judge) -> list[Candidate]:
     """Events on the low bits of floating-point outputs, best first."""
-    numbers = study.numbers
-    floats = numbers.rows([row for row, blur in enumerate(numbers.blurs) if blur != EXACT])
+    floats = study.floats
     return _ranked(_bit_learners(study, floats), judge, 1) if len(floats) else []
 
 

@@ -51,14 +51,19 @@ class Playoff:
     def outcome(self, tallies: list[list[Tally]]) -> list[Proposal]:
         """Best first."""
         hits = [np.zeros((2, len(each.candidate.thresholds))) for each in self.field]
+        runs = np.zeros((len(self.field), 2))
         for seated, chunks in zip(self.seats.values(), tallies, strict=True):
             for column, (number, side) in enumerate(seated):
                 hits[number][side] = sum(tally.hits[column] for tally in chunks)
-        runs = sum(tally.runs for tally in tallies[0])
+                runs[number, side] = sum(tally.runs for tally in chunks)
+        if not runs.all():  # the time ran out
+            return self.field
         judged = []
-        for proposal, counted, stretch in zip(self.field, hits, self._stretches, strict=True):
+        for proposal, counted, made, stretch in zip(
+            self.field, hits, runs, self._stretches, strict=True
+        ):
             evidence = proposal.candidate.evidence.doubted(proposal.stretch)
-            evidence += Evidence.counted(counted, (runs, runs)).unstretched(stretch)
+            evidence += Evidence.counted(counted, made).unstretched(stretch)
             candidate = proposal.candidate.rejudged(evidence, self._judge)
             judged.append(replace(proposal, candidate=candidate, stretch=stretch))
         return best_first(judged)

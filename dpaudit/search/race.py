@@ -1,9 +1,10 @@
 """The race of pairs: try many, drop the weak, and vary the best."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Literal, TypeAlias
 
@@ -12,8 +13,8 @@ import numpy as np
 from dpaudit import independence
 from dpaudit.events import Linear
 from dpaudit.inputs import Input
-from dpaudit.outputs import Outputs, concatenate
-from dpaudit.search import learners, rivals
+from dpaudit.outputs import LAYOUT, Outputs, concatenate
+from dpaudit.search import learners, rivals, rounding
 from dpaudit.search.forecast import Judge
 from dpaudit.search.learners import Candidate, Lessons
 from dpaudit.search.spaces import Option, Space
@@ -45,6 +46,10 @@ class Arm:
     novel: bool = False  # part of the output has varied on one input and never on the other
     strength: float = 0.0
     studied: tuple[int, bool] = (0, False)  # runs, and whether thoroughly
+
+    @cached_property
+    def scale(self) -> float:
+        return max(map(rounding.scale_of, self.inputs))
 
     def candidates(self, lane: Lane) -> list[Candidate]:
         return self.bits if lane == "float-bits" else self.values
@@ -88,6 +93,14 @@ class Race:
         self.samples: dict[Input, Outputs] = {}
         self.width = 1
         self.drifting: dict[str, None] = {}  # columns that depend on when a run was made
+        self.unread: dict[str, str] = {}  # parts of the output that have no columns, and why
+        self.irregular = False  # whether outputs need to be read by position too
+        self.only_rounding: bool | None = None  # whether all that has varied is floats' low bits
+        self.varying = 1  # the most columns that varied on any pair
+        self.searched = 0  # the most runs a side that any pair was studied on
+        self.stretch = 1  # the most steps between any two inputs that were
+        self.is_late: Callable[[], bool] = lambda: False
+        self._stale: set[Input] = set()  # whose samples were not read by position
         self._rng = np.random.default_rng([seed, 0x5EA2C4])
         self._bits, self._threads = bits, threads
         self._entered: set[tuple[frozenset[Input], int]] = set()
@@ -202,7 +215,7 @@ class Race:
     def share_out(self, runs: int, only: Sequence[Arm] = ()) -> dict[Input, int]:
         """Runs for each input, most to those that have fewest, so that pairs compare fairly."""
         inputs = list(dict.fromkeys(d for arm in only for d in arm.inputs)) or self._inputs()
-        held = np.array([self.held(data) for data in inputs])
+        held = np.array([0 if data in self._stale else self.held(data) for data in inputs])
         runs = min(runs, self.most_a_round)
         ordered = np.sort(held)
         levels = (0.8 * runs + np.cumsum(ordered)) / np.arange(1, len(held) + 1)
@@ -212,12 +225,24 @@ class Race:
             data: share for data, share in zip(inputs, shares.tolist(), strict=True) if share > 0
         }
 
+    def start_over(self) -> None:
+        """Outputs will have more columns from now on, so new runs replace those that are held."""
+        self._stale = set(self.samples)
+        self.unread.pop(LAYOUT, None)
+        for arm in self.arms:
+            arm.studied = min(arm.studied[0], 1), False
+
     def add(self, data: Input, parts: list[Outputs]) -> None:
-        held = [self.samples[data]] if data in self.samples else []
+        if not parts:
+            return
+        held = [self.samples[data]] if data in self.samples and data not in self._stale else []
+        self._stale.discard(data)
         widest = max(len(part.names) for part in held + parts)
         self.samples[data] = concatenate(held + parts, widest + _MOST_COLUMNS_ADDED)
         sample = self.samples[data]
         self.width = max(self.width, len(sample.names))
+        self.unread |= sample.unread
+        self.irregular |= sample.irregular
         spaced = sample.values[:, :: max(1, sample.size // 256)]
         found = [sample.names[row] for row in np.flatnonzero(independence.drifting(spaced))]
         if not self.drifting.keys() >= set(found):  # they would tell any two samples apart
@@ -256,10 +281,17 @@ class Race:
         sizes = [self.held(data) for data in arm.inputs]
         if min(sizes) < 2 or (sum(sizes) <= 1.1 * arm.studied[0] and thorough <= arm.studied[1]):
             return
+        if not self._stale.isdisjoint(arm.inputs) or (self.is_late() and self._has_a_leader()):
+            return
         samples = self.samples[arm.inputs[0]], self.samples[arm.inputs[1]]
         arm.refused = all(share_raised(sample) == 1 for sample in samples)
         with np.errstate(all="ignore"):
-            study = Study(samples, arm.stretch, self.drifting)
+            study = Study(samples, arm.stretch, self.drifting, arm.scale)
+            self.varying = max(self.varying, len(study.columns))
+            self.searched = max(self.searched, min(sizes))
+            self.stretch = max(self.stretch, arm.stretch)
+            if len(study.columns) or (len(study.floats) and self.only_rounding is None):
+                self.only_rounding = not len(study.columns)
             arm.novel, arm.strength = study.lopsided, study.strength
             if sum(sizes) > 1.1 * arm.studied[0]:
                 arm.values = learners.on_values(study, self.judge, lessons)
@@ -270,10 +302,13 @@ class Race:
                 arm.values = learners.with_trees(arm.values, study, self.judge)
         arm.studied = sum(sizes), thorough
 
+    def _has_a_leader(self) -> bool:
+        return any(arm.values for arm in self.arms if arm.lane == "values")
+
     def _study_bits(self, arm: Arm, study: Study) -> None:
         first, second = (sample.select(slice(_RUNS_FOR_BITS)) for sample in study.samples)
         brief = (
-            Study((first, second), 1, self.drifting)
+            Study((first, second), 1, self.drifting, arm.scale)
             if study.samples[0].size > 2 * _RUNS_FOR_BITS
             else study
         )

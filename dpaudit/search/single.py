@@ -62,9 +62,8 @@ def categories(table: Table, row: int, merit: float = 0.99) -> Learned:
     cells = [bin_of(side, edges) for side in values]
     counts = [np.bincount(side, minlength=len(edges) + 2) for side in table.training(cells)]
     if is_textual(table.features[row]):
-        other = np.flatnonzero(~np.isin(np.concatenate([[np.nan, -1], edges]), [*training[ranks]]))[
-            1:
-        ]
+        lows = np.concatenate([[np.nan, -1], edges])
+        other = np.flatnonzero(~np.isin(lows, training))[1:]
         for side in counts:
             side[other] = side[other].sum()
     heights = rounded(log_ratios(counts[0], counts[1], table.splits))

@@ -12,6 +12,8 @@ from dpaudit.search.race import Arm, Lane, Race
 Portion = Callable[[float], int]  # from a share of the budget to a number of runs
 _VALUE_LANES: tuple[Lane, ...] = ("values", "stretched")
 _RUNS_A_PAIR = 32  # fewer would not show even a gross leak
+_CLOSER_LOOKS = (4, 8, 14)  # runs a side
+_NEARLY_APART = 0.7
 _STRETCHED_LEAK = 1.6  # the ε that stretching aims for
 
 
@@ -43,6 +45,23 @@ def _glaring(race: Race) -> list[Arm]:
     lanes: tuple[Lane, ...] = ("values", "edge-inputs", "float-bits")
     apart = {arm: arm.apartness(lane) for lane in lanes for arm in race.ranked(lane)[:1]}
     return [max(apart, key=apart.__getitem__)] if max(apart.values(), default=0) > 0.5 else []
+
+
+def promises_violation(race: Race, learn_from: Callable[[Step], None]) -> bool:
+    """Whether a budget that is too small for a pass might still refute the claim."""
+    lanes: tuple[Lane, ...] = ("values", "edge-inputs", "float-bits", "stretched")
+    leaders = [(arm, lane) for lane in lanes for arm in race.ranked(lane)[:1]]
+    found = (best for arm, lane in leaders for best in arm.candidates(lane)[:1])
+    if any(best.forecast.hope > race.judge.claim.limit for best in found):
+        return True
+    # A few runs forecast nothing, but those of a gross leak stay apart as more are made.
+    arm, lane = max(leaders, key=lambda each: each[0].apartness(each[1]) * (each[1] != "stretched"))
+    for runs in _CLOSER_LOOKS:
+        if (missing := 2 * runs - sum(map(race.held, arm.inputs))) > 0:
+            learn_from(Step(missing + 2, only=[arm]))
+        if arm.apartness(lane) < _NEARLY_APART:
+            return False
+    return True
 
 
 def search(race: Race, portion: Portion) -> Iterator[Step]:

@@ -1,7 +1,7 @@
 """Two samples of outputs, prepared once for all the learners."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,15 +9,12 @@ import numpy as np
 
 from dpaudit.events import Score, bin_of
 from dpaudit.features import Derived, Feature, compute
-from dpaudit.outputs import TEXTUAL, Outputs, differs
+from dpaudit.outputs import TEXTUAL, Outputs, differs, is_negative_zero
 from dpaudit.search.cuts import DOUBLE, EXACT, Blur, bin_edges
+from dpaudit.search.rounding import as_array, beyond_rounding, blurs_of
 from dpaudit.snapshots import RAISED
 
 Sides = tuple[np.ndarray, np.ndarray]
-SINGLE = 2.0**-19  # 16 units in the last place of a float32
-HALF = 2.0**-8
-_LONG_FLOAT = re.compile(r"\d\.\d{12}")
-_FLOAT_KEY = re.compile(r"[\[(]-?\d+\.\d+(e[-+]\d+)?(]| in )")
 _GLIMPSE = 2048  # runs a side that are enough to place quantiles
 _SHORTLIST = 24
 _TRAINING = 0.6
@@ -147,9 +144,10 @@ class Study:
     """The columns that vary within or between two samples, and features derived from them."""
 
     def __init__(
-        self, samples: tuple[Outputs, Outputs], stretch: int, ignored: Collection[str]
+        self, samples: tuple[Outputs, Outputs], stretch: int, ignored: Collection[str], scale: float
     ) -> None:
-        self.samples, self.stretch = samples, stretch
+        """`scale` is the size of the numbers in the inputs, whose rounding an output may carry."""
+        self.samples, self.stretch, self.scale = samples, stretch, scale
         first, second = samples
         unequal = (
             name
@@ -157,17 +155,28 @@ class Study:
             if first.constants.get(name) != second.constants.get(name)
         )
         every = dict.fromkeys((*first.names, *second.names, *unequal))
-        spelling = _spelling_floats(samples)
-        names = tuple(n for n in every if n not in ignored and not (spelling and spelling(n)))
+        names = tuple(name for name in every if name not in ignored)
         sides = first.take(names), second.take(names)
         start = sides[0][:, :1]
         varies = np.logical_or.reduce(differs(sides[0][:, :64], start), axis=1)
         for side in sides:
             if not varies.all():
                 varies[~varies] = differs(side[~varies], start[~varies]).any(axis=1)
-        unblurred = Table(names, sides, [EXACT] * len(names))
-        self.columns = unblurred.rows(np.flatnonzero(varies))
-        self.columns.blurs = _blurs(self.columns.glimpse)
+        # The sign of a zero is one of its low bits, and the only one that a whole number has.
+        signed = np.any([is_negative_zero(s[:, :_GLIMPSE]).any(axis=1) for s in sides], axis=0)
+        kept = np.flatnonzero(varies | signed)
+        self._signed = signed[kept]
+        varying = Table(names, sides, [EXACT] * len(names)).rows(kept)
+        varying.blurs = blurs_of(varying.sides, varying.glimpse, scale)
+        self._varying = varying
+        real = varies[kept] & beyond_rounding(varying.sides, varying.blurs)
+        self.columns = varying.rows(np.flatnonzero(real))
+
+    @cached_property
+    def floats(self) -> Table:
+        """The columns that have low bits, and perhaps vary in nothing else."""
+        inexact = np.array([blur != EXACT for blur in self._varying.blurs], bool)
+        return self._varying.rows(np.flatnonzero(inexact | self._signed))
 
     @property
     def lopsided(self) -> bool:
@@ -193,59 +202,18 @@ class Study:
         each = self.shortlist.strength
         return float(max(each.max(), each.sum() / np.sqrt(len(each))))
 
+    @cached_property
+    def _row_of(self) -> dict[Feature, int]:
+        return dict(zip(self._varying.features, itertools.count()))
+
+    @cached_property
+    def _blurs(self) -> np.ndarray:
+        return as_array(self._varying.blurs)
+
     def derive(self, features: Sequence[Derived]) -> Table:
-        blur_of = dict(zip(self.columns.features, self.columns.blurs, strict=True))
-        blurs = []
-        for feature in features:
-            parents = [blur_of[name] for name in feature.columns]
-            blurs.append(Blur(max(b.relative for b in parents), sum(b.absolute for b in parents)))
+        blurs = {}
+        for columns in {feature.columns for feature in features}:
+            parents = self._blurs[list(map(self._row_of.__getitem__, columns))]
+            blurs[columns] = Blur(float(parents[:, 0].max()), sum(parents[:, 1].tolist()))
         first, second = (compute(tuple(features), sample) for sample in self.samples)
-        return Table(features, (first, second), blurs)
-
-
-def _spelling_floats(samples: tuple[Outputs, Outputs]) -> Callable[[str], bool] | None:
-    """Tells the columns that read a float's last digits: its text, or its use as a key.
-
-    Those digits are the business of `float-bits`, and other columns hold the number itself.
-    """
-    codes = [c for each in samples for c, text in each.labels.items() if _LONG_FLOAT.search(text)]
-    if not codes:
-        return None
-    prefixes = []
-    for sample in samples:
-        names = dict.fromkeys((*sample.names, *sample.constants))
-        for name in names:
-            if name.startswith(("text(", "keys(")) and np.isin(sample.take((name,)), codes).any():
-                path = name[5:-1]
-                is_string = f"template({path})" in names
-                prefixes += [name, f"ord({path}[", f"len({path})"] if is_string else [name]
-    return lambda name: name.startswith(tuple(prefixes)) or bool(_FLOAT_KEY.search(name))
-
-
-def _lattice_step(row: np.ndarray) -> float:
-    """The usual gap between values that repeat, or 0 where they do not."""
-    values = np.unique(row)
-    return float(np.quantile(np.diff(values), 0.75)) if 1 < len(values) <= len(row) / 2 else 0.0
-
-
-def _blurs(glimpse: np.ndarray) -> list[Blur]:
-    finite = np.where(np.isfinite(glimpse), glimpse, 0)[:, :: max(1, glimpse.shape[1] // 256)]
-    whole = (finite == np.floor(finite)).all(axis=1) & (np.abs(finite) < 2**52).all(axis=1)
-    single = (finite == finite.astype(np.float32)).all(axis=1)
-    sizes = np.sort(np.where(finite == 0, np.inf, np.abs(finite)), axis=1)
-    typical = sizes[np.arange(len(sizes)), np.count_nonzero(finite, axis=1) // 3]
-    # Integers plus a half are float32 numbers too, but only because they have so few digits.
-    few_digits = ((finite * 1024) == np.floor(finite * 1024)).all(axis=1)
-    half = (finite == finite.astype(np.float16)).all(axis=1)
-    relative = np.where(few_digits | ~single, DOUBLE.relative, np.where(half, HALF, SINGLE))
-    # A result can carry the rounding error of larger numbers, or of a narrower type, before it.
-    repeats = ~whole & (
-        np.count_nonzero(sizes[:, 1:] == sizes[:, :-1], axis=1) >= sizes.shape[1] / 2
-    )
-    absolute = relative * typical
-    for row in np.flatnonzero(repeats):
-        absolute[row] = max(absolute[row], 1e-5 * _lattice_step(finite[row]))
-    return [
-        EXACT if exact else Blur(*blur)
-        for exact, *blur in zip(whole.tolist(), relative.tolist(), absolute.tolist(), strict=True)
-    ]
+        return Table(features, (first, second), [blurs[each.columns] for each in features])

@@ -9,7 +9,6 @@ from scipy import stats
 
 from dpaudit import PureDP, Result, UsageError
 from dpaudit.counts import Counts
-from dpaudit.damage import corrected
 from dpaudit.gate import leaks
 
 FILES = Path(__file__).parent / "files" / "wrong-limits"
@@ -26,7 +25,7 @@ def poisson_limits(hits, alpha):
 )
 def test_a_result_opens_with_the_bound_that_its_counts_give(name, verdict):
     stored = json.loads((FILES / f"{name}.json").read_bytes())
-    result = corrected(Result.load(FILES / f"{name}.json"))
+    result = Result.load(FILES / f"{name}.json")
     (finding,) = result.findings
     first, second = (poisson_limits(hits, finding.alpha) for hits in finding.hits)
     assert result.epsilon_lower == pytest.approx(math.log(first[0] / second[1]), rel=1e-5)
@@ -35,7 +34,7 @@ def test_a_result_opens_with_the_bound_that_its_counts_give(name, verdict):
     assert [look.bound for look in result.history] == [result.epsilon_lower]
     assert repr(stored["epsilon_lower"]) in result.notes[-1]
     assert "wrong confidence limit" in result.to_html()
-    assert corrected(Result.from_json(result.to_json())).to_json() == result.to_json()
+    assert Result.from_json(result.to_json()).to_json() == result.to_json()
 
 
 def test_other_counts_do_not_excuse_such_a_bound():

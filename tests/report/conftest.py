@@ -9,7 +9,7 @@ import pytest
 
 from dpaudit import AddRemove, Finding, PureDP, Result
 from dpaudit.counts import Counts
-from dpaudit.engine.concluding import bounds_from, largest_bounds
+from dpaudit.engine.concluding import largest_bounds
 from dpaudit.result import Detectable, Histogram, Look, TriedPair
 
 CLAIM = PureDP(1.0)
@@ -36,7 +36,7 @@ class Make:
             "histogram": HISTOGRAM,
         }
         numbers = {"hits": hits, "trials": trials, "alpha": counts.alpha}
-        return Finding(**defaults | numbers | bounds_from(counts, claim) | fields)
+        return Finding(**defaults | numbers | counts.lower_bounds(claim) | fields)
 
     @staticmethod
     def result(*findings, claim=CLAIM, **fields):

@@ -167,3 +167,14 @@ def test_a_gross_leak_stops_in_a_few_hundred_runs():
     result = audit(lambda d, rng: d.sum() + rng.laplace(), AddRemove(), runs=3000, stop_early=True)
     assert result.verdict == "violated"
     assert result.runs < 300
+
+
+def test_a_text_that_no_training_run_had_is_learned_from():
+    def rarely_refusing(bit, *, rng):
+        if rng.random() < 0.1:
+            raise RuntimeError(f"try in {rng.integers(10**6)} ms")
+        return bit + geometric(rng)
+
+    for seed in range(12):
+        keywords = {"claim": ON_REALS, "runs": 300, "stop_early": True, "seed": seed, "jobs": 1}
+        assert dpaudit.audit(rarely_refusing, neighbors=BIT, **keywords).verdict != "violated"

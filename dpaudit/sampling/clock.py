@@ -1,0 +1,114 @@
+"""Keeps an audit within a budget that was given as a time, and limits each call.
+
+The time decides how many runs are made, and is settled before any run that is counted for a
+bound. So no bound depends on how long its own runs took.
+"""
+
+import math
+import time
+
+from dpaudit.inputs import Input
+
+DEFAULT_SECONDS = 10
+CALL_SECONDS = 60  # the limit on one call, unless --timeout or slower calls raise it
+_SLOWER_CALLS = 20  # a call may always take so many times as long as the slowest so far
+_LEAST_CALL_SECONDS = 2
+_LEAST_SECONDS = 5  # a shorter time sets the runs, and is enforced as this one
+_START_AND_REPORT = 3  # seconds that a command takes before and after its audit
+_OVERRUN = 5  # times its share, at which a chunk of the search is cut short
+_LEAST_ALLOWANCE = 0.25  # less than this is mostly the noise of the clock
+_TIMING_SHARE, _FIRST_LOOK_SHARE, _SEARCH_SHARE = 0.1, 0.25, 0.65  # of the time that is allowed
+_SLOW_CALL = 1e-3  # seconds, beside which learning and counting cost little
+_CALLS_TO_SPREAD = 200  # that compare workers with each other, and are no runs of the audit
+
+
+def _allowed(seconds: float) -> float:
+    """For the audit, so that the whole command takes at most 1.5 times the time."""
+    seconds = max(seconds, _LEAST_SECONDS)
+    return min(1.2 * seconds, 1.5 * seconds - _START_AND_REPORT)
+
+
+class Clock:
+    """With no `seconds`, nothing is ever late. `stated` says that the user chose them."""
+
+    def __init__(self, seconds: float | None = None, *, stated: bool = False) -> None:
+        self.seconds, self.stated = seconds, stated
+        self.call_seconds = 0.0  # what one run is expected to cost
+        self.cores = self._usable_cores = 1  # the first are those that the plan counts on
+        self.has_cut = False  # whether the time changed which runs were made
+        self.slow: set[Input] = set()  # inputs on which a chunk was cut short
+        self._allowed = math.inf if seconds is None else _allowed(seconds)
+        self._began = time.monotonic()
+        self._slowest: float | None = None
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def left(self) -> float:
+        return self._allowed - self.elapsed
+
+    @property
+    def left_to_count(self) -> float:
+        """A search that has overrun must not leave the last round with nothing."""
+        return max(self.left, self._allowed / 10)
+
+    def note(self, seconds: float, runs: int) -> None:
+        """Loading the mechanism takes at most a quarter of the time, however long it was."""
+        if self._slowest is None:
+            self._began += max(self.elapsed - seconds - self._allowed / 4, 0)
+        self._slowest = max(self._slowest or 0.0, seconds / max(runs, 1))
+
+    def call_limit(self) -> float:
+        least = max(_SLOWER_CALLS * (self._slowest or 0), CALL_SECONDS)
+        if not self.stated:
+            return least
+        left = self._allowed if self._slowest is None else self.left
+        return min(least, max(left, _OVERRUN * (self._slowest or 0), _LEAST_CALL_SECONDS))
+
+    @property
+    def timing_seconds(self) -> float:
+        return _TIMING_SHARE * self._allowed
+
+    def plan(self, call_seconds: float, cores: int) -> None:
+        assert self.seconds is not None
+        self.call_seconds, self._usable_cores = call_seconds, cores
+        self.cores = cores if self._calls_in(self.seconds) > 2 * _CALLS_TO_SPREAD else 1
+
+    def _calls_in(self, seconds: float) -> float:
+        """One after another. The other time is for imports, learning and errors of the plan."""
+        allowed = _allowed(seconds)
+        slow = self.call_seconds > _SLOW_CALL
+        planned = 0.8 * allowed - 0.5 if slow else min(0.6 * allowed, allowed - 3)
+        return min(planned, (0.9 if slow else 0.72) * seconds) / self.call_seconds
+
+    def runs_in(self, seconds: float) -> float:
+        calls = self._calls_in(seconds)
+        spread = (calls - _CALLS_TO_SPREAD) * self._usable_cores
+        return max(spread, calls) if calls > 2 * _CALLS_TO_SPREAD else calls
+
+    def seconds_for(self, runs: float) -> float:
+        """A time that would afford so many runs, with room for a slower machine."""
+        seconds = 1.0
+        while self.runs_in(seconds) < 1.2 * runs:
+            seconds *= 1.1
+        return seconds
+
+    def first_look_is_over(self) -> bool:
+        return self._is_past(_FIRST_LOOK_SHARE)
+
+    def search_is_over(self) -> bool:
+        return self._is_past(_SEARCH_SHARE)
+
+    def _is_past(self, share: float) -> bool:
+        over = self.elapsed > share * self._allowed
+        self.has_cut |= over
+        return over
+
+    def allowance(self, runs: int) -> float:
+        """The seconds after which a chunk of the search stops. Only a few inputs were timed."""
+        if self.seconds is None:
+            return math.inf
+        share = max(_OVERRUN * runs * self.call_seconds, _LEAST_ALLOWANCE)
+        return min(share, max(_SEARCH_SHARE * self._allowed - self.elapsed, 0))

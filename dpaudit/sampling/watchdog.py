@@ -1,0 +1,99 @@
+"""Ends a call of the mechanism that does not return."""
+
+import contextlib
+import faulthandler
+import math
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+_Timer = Callable[[float], None]  # set to so many seconds; 0 stops it
+_OWN_WORK_SECONDS = 30  # more than reading and counting one batch ever takes
+
+
+class Overdue(BaseException):
+    """Raised inside a call that is past its limit. No `except Exception` of the user's stops it."""
+
+
+class Watchdog:
+    """Setting a timer costs more than a fast call, so it is set only once `renew_at` has passed."""
+
+    def __init__(self, limit: float, timer: _Timer) -> None:
+        self.renew_at = 0.0
+        self._limit, self._timer = limit, timer
+
+    def renew(self) -> None:
+        """Before a call."""
+        slack = min(self._limit / 50, 0.05)
+        self._timer(self._limit + slack)
+        self.renew_at = time.perf_counter() + slack
+
+    def rest(self) -> None:
+        """Before work of our own, which is not timed."""
+        if self._limit < _OWN_WORK_SECONDS:
+            self._timer(0)
+            self.renew_at = 0.0
+
+
+@contextlib.contextmanager
+def watching(limit: float, *, fatal: bool) -> Iterator[Watchdog]:
+    """`fatal` ends the process, which stops a hang in C too. Otherwise Overdue is raised."""
+    can_signal = (
+        hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    )
+    if limit == math.inf or not (fatal or can_signal):
+        yield Watchdog(math.inf, lambda _: None)
+        return
+    with _exit_timer() if fatal else _alarm() as timer:
+        yield Watchdog(limit, timer)
+
+
+@contextlib.contextmanager
+def _exit_timer() -> Iterator[_Timer]:
+    stderr = os.dup(2)  # descriptor 2 itself may be muted
+
+    def timer(seconds: float) -> None:
+        if seconds:
+            faulthandler.dump_traceback_later(seconds, exit=True, file=stderr)
+        else:
+            faulthandler.cancel_dump_traceback_later()
+
+    try:
+        yield timer
+    finally:
+        timer(0)
+        os.close(stderr)
+
+
+@contextlib.contextmanager
+def _alarm() -> Iterator[_Timer]:
+    """An alarm that the caller has set, as pytest-timeout does, waits for the block to end."""
+    places: list[str] = []
+
+    def ring(_: int, frame: Any) -> None:
+        at = traceback.extract_stack(frame, limit=1)[0]
+        places.append(f"It was in {at.name} ({Path(at.filename).name}, line {at.lineno}).")
+        raise Overdue(places[0])
+
+    def timer(seconds: float) -> None:
+        if places:  # the mechanism swallowed it, and its output now depends on the time
+            raise Overdue(places[0])
+        signal.setitimer(signal.ITIMER_REAL, seconds, 1)
+
+    began = time.monotonic()
+    pending, interval = signal.setitimer(signal.ITIMER_REAL, 0)
+    handler = signal.signal(signal.SIGALRM, ring)
+    try:
+        yield timer
+        timer(0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
+        if pending:
+            left = max(pending - (time.monotonic() - began), 1e-3)
+            signal.setitimer(signal.ITIMER_REAL, left, interval)

@@ -1,0 +1,127 @@
+"""Budgets that are given as a time, and calls that never return.
+
+The mechanisms here move a clock of their own, so that no test depends on the machine's speed.
+"""
+
+import re
+import signal
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dpaudit
+from dpaudit.sampling import clock
+
+
+@pytest.fixture
+def taking(monkeypatch):
+    """Makes a mechanism whose calls take the given seconds. `taking.now` is the time so far."""
+
+    def make(seconds, scale=1.0):
+        def mechanism(data, *, rng):
+            make.now += seconds(data) if callable(seconds) else seconds
+            return len(data) + rng.laplace(scale=scale)
+
+        return mechanism
+
+    make.now = 0.0
+    for module in ("clock", "calling", "sampler", "watchdog"):
+        fake = type("Time", (), dict.fromkeys(("monotonic", "perf_counter"), lambda: make.now))
+        monkeypatch.setattr(f"dpaudit.sampling.{module}.time", fake)
+    return make
+
+
+def audit(mechanism, **keywords):
+    defaults = {"epsilon": 1, "ideal_arithmetic": True, "seed": 1, "jobs": 1}
+    return dpaudit.audit(mechanism, **defaults | keywords)
+
+
+@pytest.mark.parametrize(("seconds", "budget"), [(1, 5), (0.05, 20), (1, 400), (30, None)])
+def test_a_time_that_is_too_short_is_not_spent(taking, seconds, budget):
+    result = audit(taking(seconds), time=budget)
+    assert result.verdict == "inconclusive"
+    assert taking.now <= max(2 * seconds, 0.3 * (budget or 0))
+    advised = float(re.search(r"--time (\d+)", result.reason)[1])
+    taking.now = 0.0
+    assert audit(taking(seconds), time=advised).verdict == "no_violation_found"
+    assert taking.now < 1.2 * advised
+
+
+def test_a_short_time_is_still_spent_on_a_gross_leak(taking):
+    assert audit(taking(0.05, scale=0.01), time=20).verdict == "violated"
+    assert taking.now < 24
+
+
+@pytest.mark.parametrize(
+    "seconds",
+    [lambda data: 1e-3 * (1 + len(data)), lambda data: 0.3 if len(data) > 50 else 1e-3],
+    ids=["by size", "on large inputs"],
+)
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_a_time_is_kept_where_some_inputs_are_far_slower(taking, seconds, stop_early):
+    result = audit(taking(seconds), time=30, stop_early=stop_early)
+    assert result.verdict == "no_violation_found"
+    assert taking.now < 1.25 * 30
+
+
+def test_a_result_that_the_time_cut_short_is_not_called_repeatable(taking):
+    calls = []
+    result = audit(
+        taking(lambda _: calls.append(0) or (1e-3 if len(calls) < 300 else 4e-3)), time=30
+    )
+    assert taking.now < 1.25 * 30
+    assert result.runs < result.settings["runs"]
+    assert not result.repeatable
+
+
+def looping(data, *, rng):
+    while np.isnan(data).any():
+        try:
+            time.sleep(0.01)
+        except Exception:
+            continue
+    return len(data) + rng.laplace()
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_call_that_never_returns_ends_the_audit_and_its_input_is_named(jobs, monkeypatch):
+    monkeypatch.setattr(clock, "CALL_SECONDS", 1)
+    result = audit(looping, runs=3000, jobs=jobs)
+    assert result.verdict == "inconclusive"
+    assert re.search(r"--timeout.*\nThe input was \[.*nan.*\nIt was in looping", result.reason)
+
+
+def test_a_sensitive_input_that_hangs_is_named_by_its_change(monkeypatch):
+    monkeypatch.setattr(clock, "CALL_SECONDS", 1)
+    table = pd.DataFrame({"pay": [1234.5, 2.0, 3.0]})
+    result = audit(lambda t, rng: looping(t["pay"], rng=rng), data=table, runs=3000)
+    assert "The input was of the pair: " in result.reason
+    assert "1234" not in result.to_json()
+
+
+def test_a_limit_that_the_mechanism_swallows_is_no_output(monkeypatch):
+    def stubborn(data, *, rng):
+        try:
+            return looping(data, rng=rng)
+        except BaseException:
+            return None
+
+    monkeypatch.setattr(clock, "CALL_SECONDS", 0.3)
+    assert "--timeout" in audit(stubborn, runs=3000).reason
+
+
+def test_the_callers_alarm_is_left_as_it_was():
+    def handler(*_):
+        raise AssertionError
+
+    usual = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 1000)
+    try:
+        audit(lambda data, rng: len(data) + rng.laplace(), runs=200)
+        assert signal.getsignal(signal.SIGALRM) is handler
+        assert 900 < signal.getitimer(signal.ITIMER_REAL)[0] <= 1000
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, usual)
