@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ _TRUTHS = pd.CategoricalDtype(["", "true", "True", "TRUE", "false", "False", "FA
 
 
 def read_delimited(source: Source) -> Columns:
-    return columns_of(Text(source, *source.text(), separator=""))
+    data, is_stored = source.text()
+    return columns_of(Text(source, data, separator="", stored=data if is_stored else None))
 
 
 def columns_of(text: Text) -> Columns:
@@ -46,16 +48,17 @@ def columns_of(text: Text) -> Columns:
     if has_titles:
         logging.getLogger(__name__).warning("%s: skipped a title above line %d.", source.path, line)
     start = line + 1 + "".join(first).count("\n") if has_header else top
-    end = _end_of_rows(text.data)
-    if text.offset(start) >= end:
+    if text.data.endswith((b"\n\n", b"\n\r\n")):  # they would slow pandas
+        text = replace(text, data=text.data.rstrip(b"\r\n"))
+    if text.offset(start) == len(text.data):
         return Columns([], [])
     below = [cells for _, cells in head[has_header:]]
     samples = [[cells[i] for cells in below if i < len(cells)] for i in range(len(names))]
     text, marks = _conventions(text, samples)
     types = {i: _type(cells, text) for i, cells in enumerate(samples)}
-    rows = text.rows(start, end, types)
-    if misread := _misread(rows.columns, text, marks, start):
-        rows = text.rows(start, end, types | dict.fromkeys(misread, object))
+    rows = text.rows(start, types)
+    if misread := _misread(rows.columns, text, marks):
+        rows = text.rows(start, types | dict.fromkeys(misread, object))
     columns, lines = _checked(rows, names, text)
     empty = _empty_rows(columns, text)
     if len(lines) == len(empty):
@@ -72,12 +75,6 @@ def columns_of(text: Text) -> Columns:
         empty_rows=empty,
         header_in_doubt=line if verdict is FirstRow.PROBABLY_HEADER else None,
     )
-
-
-def _end_of_rows(data: bytes) -> int:
-    tail = data[-4096:]
-    filled = len(data) - len(tail) + len(tail.rstrip(b" \r\n"))
-    return data.find(b"\n", filled) + 1 or len(data)
 
 
 def _conventions(text: Text, samples: list[list[str]]) -> tuple[Text, set[str]]:
@@ -101,72 +98,53 @@ def _type(cells: list[str], text: Text) -> Any:
     return "category" if recur and not all(map(is_number, cells)) else object
 
 
-def _misread(columns: list[Cells], text: Text, marks: set[str], start: int) -> list[int]:
+def _misread(columns: list[Cells], text: Text, marks: set[str]) -> list[int]:
     """The columns whose cells pandas may have changed in converting them."""
     arrays = {i: cells for i, cells in enumerate(columns) if not isinstance(cells, Coded)}
-    floats = {i: cells for i, cells in arrays.items() if cells.dtype.kind == "f"}
-    if floats and not text.nan and len(_empty_rows(columns, text)):
+    if any(cells.dtype.kind == "f" for cells in arrays.values()) and (
+        len(_empty_rows(columns, text))  # which turn integers into floats
+        or (plausible_marks(columns, text.separator, marks) or {"."}) != {text.decimal}
+    ):
         return list(arrays)
-    if floats and (plausible_marks(columns, text.separator, marks) or {"."}) != {text.decimal}:
-        return list(arrays)  # 1.234 may be over a thousand
-    whole = [i for i, cells in arrays.items() if _has_whole_number(cells)]
-    if whole and _has_odd_zero(text, text.offset(start)):
-        return whole
-    return [i for i in whole if i in floats and _may_be_rounded(floats[i])]
+    whole = {i: c for i, c in arrays.items() if c.dtype.kind == "i" or (c == np.rint(c)).any()}
+    if whole and _has_odd_zero(text):
+        return list(whole)
+    floats = {i: abs(cells) for i, cells in whole.items() if cells.dtype.kind == "f"}
+    return [i for i, sizes in floats.items() if np.isfinite(sizes[sizes >= 2**53]).any()]
+
+
+def _has_odd_zero(text: Text) -> bool:
+    """Whether a cell is like 007 or -0, whose zero or sign pandas may have dropped."""
+    for codes in blocks(b"\n\n%b\n" % text.data, overlap=3):
+        edge = (codes <= ord('"')) | (codes == ord(text.separator))
+        code = edge[1:-2] & (codes[3:] - np.uint8(ord("0")) < 10)
+        signed = edge[:-3] & (codes[1:-2] == ord("-")) & edge[3:]
+        if ((codes[2:-1] == ord("0")) & (code | signed)).any():
+            return True
+    return False
 
 
 def _empty_rows(columns: list[Cells], text: Text) -> np.ndarray:
-    empty = np.full(len(columns[0]), len(columns) > 1)
-    for cells in columns:
-        if empty.any():
-            empty &= text.are_blank(cells)
-    return np.flatnonzero(empty)
-
-
-def _may_be_rounded(cells: np.ndarray) -> bool:
-    """A long integer among decimals or missing values."""
-    return bool(np.isfinite(cells[(cells >= 2**53) | (cells <= -(2**53))]).any())
-
-
-def _has_whole_number(cells: np.ndarray) -> bool:
-    parts = np.array_split(cells, len(cells) // 2**15 + 1)
-    return any((part == np.rint(part)).any() for part in parts)
-
-
-def _has_odd_zero(text: Text, start: int) -> bool:
-    """Whether a cell is like 007 or -0, whose zero or sign pandas may have dropped."""
-    ends = b"\n\n" + text.data[start : start + 4], text.data[-4:] + b"\n"
-    for data in (*ends, memoryview(text.data)[start:]):
-        for codes in blocks(data, overlap=3):
-            edge = (codes <= ord('"')) | (codes == ord(text.separator))
-            digit = codes - np.uint8(ord("0")) < 10
-            code = edge[1:-2] & digit[3:]
-            signed = edge[:-3] & (codes[1:-2] == ord("-")) & edge[3:]
-            if ((codes[2:-1] == ord("0")) & (code | signed)).any():
-                return True
-    return False
+    blank = (text.are_blank(cells) for cells in columns)
+    return np.flatnonzero(reduce(np.logical_and, blank) if len(columns) > 1 else [])
 
 
 def _checked(rows: Rows, names: list[str], text: Text) -> tuple[list[Cells], Any]:
     """The columns without empty lines, and each row's line."""
-    columns, lines, widths = rows
-    source, width = text.source, len(names)
-    if len(columns) == width and (widths is None or (widths == width).all()):
+    (columns, lines, widths), width = rows, len(names)
+    if widths.min() == widths.max() == width:
         return columns, lines
-    lines = np.asarray(lines)
-    widths = np.full(len(lines), len(columns)) if widths is None else widths
-    blank = np.array([text.are_blank(cells) for cells in columns])
+    lines, blank = np.asarray(lines), np.array([text.are_blank(cells) for cells in columns])
     is_empty = np.logical_and.reduce(blank)
-    gaps = np.flatnonzero(np.trim_zeros(widths, "b") == 0)
-    if width == 1 and len(gaps):
-        raise source.error(
+    if width == 1 and len(gaps := np.flatnonzero(np.trim_zeros(widths, "b") == 0)):
+        raise text.source.error(
             "an empty line is ambiguous in a file of one column: it may be a missing value. "
             "Delete the line, or write NA on it.",
             lines[gaps[0]],
         )
     needed = max((i + 1 for i, name in enumerate(names) if name), default=width)
     if (wrong := ~is_empty & ((widths < needed) | ~blank[width:].all(axis=0))).any():
-        raise source.error(
+        raise text.source.error(
             f"the row has {widths[wrong][0]} cell(s) where the table has {width} column(s). "
             "Complete or delete it, and quote cells that contain the separator.",
             lines[wrong][0],

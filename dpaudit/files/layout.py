@@ -13,9 +13,9 @@ from dpaudit.files.parsing import ONE_COLUMN, Text
 _HEAD_ROWS = 1000
 _HEAD_BYTES = 2**18
 _DECLARATION = re.compile(rb'"?sep=([,;:|\t ])"?[,;\t]*\r?\n', re.IGNORECASE)
-# A line, or the several that a quoted cell spans.
-_ROW = re.compile(rb'(?:(?<![^,;\t|\n ])"(?:[^"]|"")*+"(?![^,;\t|\r\n ])|[^\n])*+\n?')
-_QUOTED = re.compile(r'(?<![^,;\t|\n ])"(?:[^"]|"")*+"')
+_QUOTED = re.compile(rb'(?<![^,;\t|\n ])"(?:[^"]|"")*+"(?![^,;\t|\r\n ])')
+_ROW = re.compile(rb"(?:%b|[^\n])*+\n?" % _QUOTED.pattern)  # a quoted cell may span lines
+_ALIGNMENT = re.compile(rb"^ +| +(?= |\r?$)", re.MULTILINE)
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
@@ -28,28 +28,27 @@ class Layout(NamedTuple):
 
 
 def find_layout(text: Text) -> Layout:
-    declared = _DECLARATION.match(text.data)
+    if declared := _DECLARATION.match(text.data):
+        text = replace(text, separator=declared[1].decode())
     line = 2 if declared else 1
-    outline: list[str] = []
-    end = text.offset(line)
-    for row in islice(_ROW.finditer(text.data, end), 100 * _HEAD_ROWS):
-        outline += filter(str.strip, [_QUOTED.sub("x", row[0].decode())])
-        end = row.end()
-        if len(outline) == _HEAD_ROWS or (end > _HEAD_BYTES and len(outline) > 20):
+    outline: list[str] = []  # the first rows, without what is quoted
+    for row in islice(_ROW.finditer(text.data, text.offset(line)), 100 * _HEAD_ROWS):
+        outline += filter(str.strip, [_QUOTED.sub(b"x", row[0]).decode()])
+        if len(outline) == _HEAD_ROWS or (row.end() > _HEAD_BYTES and len(outline) > 20):
             break
     if not outline:
         return Layout(text, [])
-    given = declared[1].decode() if declared else text.separator
+    given, first_rows = text.separator, text.data[: row.end()]
     separator = given or _separator(outline)
+    if separator == " " and any(gap in text.data for gap in (b"  ", b"\n ", b" \n", b" \r")):
+        text = replace(text, data=_ALIGNMENT.sub(b"", text.data))
+        first_rows = _ALIGNMENT.sub(b"", first_rows)
     spaced = all(row.count(separator) == row.count(f"{separator} ") for row in outline)
-    has_quotes = b'"' in text.data
-    spaced |= has_quotes and f'{separator} "'.encode() in text.data
-    spaced &= separator != ONE_COLUMN
-    text = replace(text, separator=separator, has_quotes=has_quotes, spaced=spaced)
-    width = max(_width(row, separator) for row in outline)
-    columns, lines, widths = text.rows(line, end, dict.fromkeys(range(width), object))
+    spaced |= b'"' in text.data and f'{separator} "'.encode() in text.data
+    text = replace(text, separator=separator, spaced=spaced and separator != ONE_COLUMN)
+    columns, lines, widths = replace(text, data=first_rows).rows(line, {0: object})
     head = [
-        (int(lines[i]), [cell.strip() for cell in cells[: None if widths is None else widths[i]]])
+        (int(lines[i]), [cell.strip() for cell in cells[: widths[i]]])
         for i, cells in enumerate(zip(*map(expanded, columns), strict=True))
         if "".join(cells).strip()
     ]
@@ -60,8 +59,7 @@ def find_layout(text: Text) -> Layout:
     if separator == " " and head[0][1][0] == "#":  # as numpy.savetxt writes a header
         del head[0][1][0]
     titles = _count_titles(head)
-    top = lines[0 if widths is None else (widths > 0).argmax()]
-    return Layout(text, head[titles:], titles > 0, int(top))
+    return Layout(text, head[titles:], titles > 0, int(lines[(widths > 0).argmax()]))
 
 
 def _width(row: str, separator: str) -> int:

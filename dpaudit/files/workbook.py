@@ -18,7 +18,7 @@ def read_xlsx(source: Source) -> Columns:
     text = io.StringIO()
     rows = ([] if row == [""] else map(_text, row) for row in _rows(source))
     csv.writer(text, lineterminator="\n").writerows(rows)
-    return columns_of(Text(source, text.getvalue().encode(), is_file=False, separator=","))
+    return columns_of(Text(source, text.getvalue().encode(), separator=","))
 
 
 def _rows(source: Source) -> list[list[Any]]:
