@@ -21,8 +21,11 @@ from dpaudit.tables import Table, row_hashes
 _CHANGES = ("add-remove", "replace")
 
 
-def table_for(settings: Settings, registered: Any) -> Table:
-    """`registered` is the relation that the mechanism's registration declares, if any."""
+def table_for(settings: Settings, registered: Any, used: tuple[str, ...] = ()) -> Table:
+    """`registered` is the relation that the mechanism's registration declares, if any.
+
+    `used` are the columns that the mechanism asks for by name.
+    """
     declared = registered if settings.neighbors is None else settings.neighbors
     change = _change(declared)
     for key in RELATION_KEYS:
@@ -34,7 +37,7 @@ def table_for(settings: Settings, registered: Any) -> Table:
             )
     unit = getattr(declared, "unit", None) if settings.unit is None else str(settings.unit)
     fields = _by_column(settings.fields)
-    frame, sha256, path = _frame(settings, expected=(*map(str, fields), *([unit] if unit else [])))
+    frame, sha256, path = _frame(settings, (*used, *map(str, fields), *([unit] if unit else [])))
     if isinstance(declared, TableRows) and declared.sha256 != sha256:  # as a result has it
         raise UsageError(f"{path} has changed: its SHA-256 was {declared.sha256[:12]}….")
     if unit is not None:

@@ -1,8 +1,9 @@
 """Gives each column of a table one type, without changing what any cell says."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from dpaudit.files.cells import (
     NUMBER,
     TRUTH,
     is_number,
-    marks_shown,
     number_of,
 )
 from dpaudit.files.columns import ABSENT, Cells, Coded, Columns, expanded, objects
@@ -25,29 +25,14 @@ from dpaudit.files.source import Source
 
 
 def typed(columns: Columns, source: Source) -> list[np.ndarray]:
-    marks = file_marks(columns)
-
     def one(name: str, cells: Cells) -> np.ndarray:
         if not isinstance(cells, Coded):
             return np.require(cells, requirements="W")  # pandas lends its arrays read-only
         if columns.separator is None:
             return _from_objects(expanded(cells).tolist())
-        return TextColumn(cells, repr(name), columns.lines, source).typed(marks)
+        return TextColumn(cells, repr(name), columns, source).typed()
 
     return list(map(one, columns.names, columns.cells))
-
-
-def file_marks(columns: Columns) -> set[str]:
-    if columns.separator is None:
-        return set()
-    return plausible_marks(columns.cells, columns.separator, columns.marks)
-
-
-def plausible_marks(columns: list[Cells], separator: str, known: Iterable[str]) -> set[str]:
-    """A column that leaves no doubt about its decimal mark settles it for the others."""
-    shown = (marks_shown(cells.values.tolist()) for cells in columns if isinstance(cells, Coded))
-    marks = {*known, *(min(each) for each in shown if len(each) == 1)}
-    return marks or (set(NUMBER) if separator == ";" else set())
 
 
 def _from_objects(values: list[Any]) -> np.ndarray:
@@ -64,8 +49,10 @@ def _composed(cell: Any) -> Any:
 class TextColumn:
     """The distinct cells of a column of delimited text."""
 
-    def __init__(self, cells: Coded, label: str, lines: Any, source: Source) -> None:
-        self.coded, self.label, self.lines, self.source = cells, label, lines, source
+    def __init__(self, cells: Coded, label: str, table: Columns, source: Source) -> None:
+        self.coded, self.label, self.source = cells, label, source
+        self.lines: Any = table.lines
+        self.file_marks = set(table.marks)
         self.cells: list[str] = list(map(str.strip, cells.values.tolist()))
         self.values = list(filter(MAY_BE_VALUE.fullmatch, self.cells))
         self.missing = [cell for cell in self.values if cell.lower() in MISSING]
@@ -73,11 +60,14 @@ class TextColumn:
         self.numbers = list(filter(is_number, self.values))
         self.has_codes = any(map(CODE.fullmatch, self.numbers))
 
-    def typed(self, file_marks: set[str]) -> np.ndarray:
-        if not self.has_codes:
-            self.check_unmixed()
+    @cached_property
+    def words(self) -> set[str]:
+        return set(self.cells).difference(self.numbers, self.missing)
+
+    def typed(self) -> np.ndarray:
+        self.check_unmixed()
         if len(self.numbers) == self.present and not self.has_codes:
-            values = self._numbers(self.decimal_mark(file_marks))
+            values = self._numbers(self.decimal_mark())
         elif sum(cell.lower() in TRUTH for cell in self.values) == self.present:
             truths = [TRUTH.get(cell.lower(), np.nan) for cell in self.cells]
             values = np.array(truths, dtype=object if self.missing else bool)
@@ -87,7 +77,7 @@ class TextColumn:
             values = objects(map(_composed, (cell or np.nan for cell in self.cells)))
         return values[self.coded.codes]
 
-    def error(self, cells: Sequence[str], cause: str) -> UsageError:
+    def error(self, cells: Iterable[str], cause: str) -> UsageError:
         """At the first row that holds one of these cells."""
         wanted = set(cells)
         row = int(np.array([cell in wanted for cell in self.cells])[self.coded.codes].argmax())
@@ -95,37 +85,30 @@ class TextColumn:
         return self.source.error(f"column {self.label} has {shown}, which {cause}", self.lines[row])
 
     def check_unmixed(self, remedy: str = "save the table as Parquet or JSON Lines") -> None:
-        if self.present <= 2 * len(self.numbers) < 2 * self.present:
+        if self.present <= 2 * len(self.numbers) < 2 * self.present and not self.has_codes:
             raise self.error(
-                list(set(self.cells).difference(self.numbers, self.missing)),
+                self.words,
                 "is text among numbers. Correct it or write NA. If the column is meant to hold "
                 f"text, {remedy}.",
             )
 
-    def decimal_mark(self, file_marks: set[str]) -> str:
-        """`file_marks` are those that the rest of the file makes plausible."""
+    def decimal_mark(self) -> str:
         unlike = {mark: [c for c in self.numbers if not NUMBER[mark].fullmatch(c)] for mark in ".,"}
         if all(unlike.values()):
             raise self.error(
                 max(unlike.values(), key=lambda cells: self.numbers.index(cells[0])),
                 "has another decimal mark than others in its column. Use one mark.",
             )
-        for marks in ({mark for mark in unlike if not unlike[mark]}, file_marks):
+        for marks in ({mark for mark in unlike if not unlike[mark]}, self.file_marks):
             if len(marks) == 1:
                 return min(marks)
-        if doubts := [c for c in self.numbers if "," in c or ("." in c and "," in file_marks)]:
+        if doubts := [c for c in self.numbers if "," in c or ("." in c and "," in self.file_marks)]:
             raise self.error(
                 doubts,
                 "is ambiguous: its mark may set off decimals or thousands. Save the file "
                 "with commas between columns, decimal points and no thousands separators.",
             )
         return "."
-
-    def check_one_order(self, readings: Sequence[dict[str, str]]) -> None:
-        if doubts := [c for c in readings[0] if any(r.get(c) != readings[0][c] for r in readings)]:
-            raise self.error(
-                doubts, "is ambiguous: the day or the month may come first. Use YYYY-MM-DD."
-            )
 
     def _numbers(self, mark: str) -> np.ndarray:
         values = [np.nan if c.lower() in MISSING else number_of(c, mark) for c in self.cells]
@@ -149,6 +132,8 @@ class TextColumn:
         if len(days) < self.present:
             return {}
         whole = [each for each in dates.readings(days).values() if len(each) == len(set(days))]
-        if whole:
-            self.check_one_order(whole)
+        if doubts := [c for c in days if any(each[c] != whole[0][c] for each in whole)]:
+            raise self.error(
+                doubts, "is ambiguous: the day or the month may come first. Use YYYY-MM-DD."
+            )
         return whole[0] if whole else {}

@@ -1,6 +1,6 @@
 """What every format is read into: columns whose cells are still as the file has them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -70,7 +70,7 @@ class Columns:
     lines: Sequence[int] | np.ndarray | None = None  # on which each row starts, in a text file
     separator: str | None = None  # of delimited text, whose coded cells have no types yet
     nan: str | None = None  # how such text spells the NaN in an array
-    marks: frozenset[str] = frozenset()  # the decimal marks that its first rows show
+    marks: Collection[str] = ()  # the decimal marks that such text makes plausible
     empty_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # separators alone
     header_in_doubt: int | None = None  # its line, if it may as well be a row of data
     key_orders: Coded | None = None  # of records: each one's keys, which the names come from

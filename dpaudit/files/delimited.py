@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -9,8 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpaudit.files.cells import MISSING, is_number, marks_shown
-from dpaudit.files.column_types import plausible_marks
+from dpaudit.files.cells import MISSING, NUMBER, is_number, marks_shown
 from dpaudit.files.columns import Cells, Coded, Columns, expanded, rows_of
 from dpaudit.files.header import FirstRow, judge_first_row
 from dpaudit.files.layout import find_layout
@@ -37,6 +37,14 @@ def columns_of(text: Text) -> Columns:
         return Columns([], [])
     source, (line, first) = text.source, head[0]
     verdict = judge_first_row([cells for _, cells in head], source.expected)
+    if verdict is FirstRow.EITHER and source.keeps_first_row and not has_titles:
+        verdict = FirstRow.DATA
+        logging.getLogger(__name__).warning(
+            "%s: line %d may be data, so it is a row and the columns are numbered. If it is the "
+            "header, name a column in a flag, or write it in another case than the cells.",
+            source.path,
+            line,
+        )
     if verdict is FirstRow.AMBIGUOUS or (verdict is FirstRow.DATA and has_titles):
         raise source.error(
             "this is ambiguous: it may be the header or a row of data. Start the file with a "
@@ -54,7 +62,8 @@ def columns_of(text: Text) -> Columns:
         return Columns([], [])
     below = [cells for _, cells in head[has_header:]]
     samples = [[cells[i] for cells in below if i < len(cells)] for i in range(len(names))]
-    text, marks = _conventions(text, samples)
+    marks = _marks(cells[:_SAMPLE] for cells in samples)
+    text = _with_conventions(text, samples, marks)
     types = {i: _type(cells, text) for i, cells in enumerate(samples)}
     rows = text.rows(start, types)
     if misread := _misread(rows.columns, text, marks):
@@ -71,20 +80,28 @@ def columns_of(text: Text) -> Columns:
         lines,
         separator=text.separator,
         nan=text.nan,
-        marks=frozenset(marks),
+        marks=_plausible_marks(columns, text, marks),
         empty_rows=empty,
-        header_in_doubt=line if verdict is FirstRow.PROBABLY_HEADER else None,
+        header_in_doubt=line if has_header and verdict is not FirstRow.HEADER else None,
     )
 
 
-def _conventions(text: Text, samples: list[list[str]]) -> tuple[Text, set[str]]:
-    """The text with its first rows' missing value and decimal mark; and the marks they show."""
+def _marks(columns: Iterable[list[str]]) -> set[str]:
+    """A column that leaves no doubt about its decimal mark settles it for the others."""
+    return {min(marks) for marks in map(marks_shown, columns) if len(marks) == 1}
+
+
+def _plausible_marks(columns: list[Cells], text: Text, known: set[str]) -> set[str]:
+    marks = known | _marks(cells.values.tolist() for cells in columns if isinstance(cells, Coded))
+    return marks or (set(NUMBER) if text.separator == ";" else set())
+
+
+def _with_conventions(text: Text, samples: list[list[str]], marks: set[str]) -> Text:
+    """The missing value and the decimal mark of the first rows."""
     missing = (cell for cells in samples for cell in cells if cell.lower() in MISSING)
     # In a single column, an empty cell and an empty line have to be told apart.
     nan = next((cell for cell in missing if cell or len(samples) > 1), text.nan)
-    marks = {min(each) for each in (marks_shown(c[:_SAMPLE]) for c in samples) if len(each) == 1}
-    decimal = "," if marks == {","} and text.separator != "," else "."
-    return replace(text, nan=nan, decimal=decimal), marks
+    return replace(text, nan=nan, decimal="," if marks == {","} and text.separator != "," else ".")
 
 
 def _type(cells: list[str], text: Text) -> Any:
@@ -103,14 +120,19 @@ def _misread(columns: list[Cells], text: Text, marks: set[str]) -> list[int]:
     arrays = {i: cells for i, cells in enumerate(columns) if not isinstance(cells, Coded)}
     if any(cells.dtype.kind == "f" for cells in arrays.values()) and (
         len(_empty_rows(columns, text))  # which turn integers into floats
-        or (plausible_marks(columns, text.separator, marks) or {"."}) != {text.decimal}
+        or (_plausible_marks(columns, text, marks) or {"."}) != {text.decimal}
     ):
         return list(arrays)
-    whole = {i: c for i, c in arrays.items() if c.dtype.kind == "i" or (c == np.rint(c)).any()}
+    whole = {i: cells for i, cells in arrays.items() if _has_whole_number(cells)}
     if whole and _has_odd_zero(text):
         return list(whole)
     floats = {i: abs(cells) for i, cells in whole.items() if cells.dtype.kind == "f"}
     return [i for i, sizes in floats.items() if np.isfinite(sizes[sizes >= 2**53]).any()]
+
+
+def _has_whole_number(cells: np.ndarray) -> bool:
+    parts = np.array_split(cells, len(cells) // 2**15 + 1)
+    return any((part == np.rint(part)).any() for part in parts)
 
 
 def _has_odd_zero(text: Text) -> bool:

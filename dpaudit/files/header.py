@@ -7,14 +7,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from dpaudit.files.cells import MISSING, is_value
+from dpaudit.files.cells import DATE, MISSING, is_value
 
-# The highest chance at which a row of data may be as odd as the first row is. The lower one is
-# for tables with a column that may identify people.
-_CHANCE, _CHANCE_WITH_IDENTIFIERS = 0.05, 0.01
+_CHANCE = 0.05  # the highest at which a row of data may be as odd as a header
+_MANY = 10  # rows, whose common trait is unlikely to be chance
 _WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
-_DIGITS = re.compile(r"\d+")
-_FULL_NAME = re.compile(r"Aa?\W.*Aa?\W?")  # as a shape
+# What people type for a number that they lack: no word, or one of these.
+_NO_ANSWER = re.compile(r"(?i)[\W\d_]*|[<>~≤≥]?\d.*|n\W[ad]\W?|unknown|missing|refused|not .*")
 
 Column = tuple[str, list[str]]  # its first cell, and those below that are not missing
 
@@ -22,7 +21,8 @@ Column = tuple[str, list[str]]  # its first cell, and those below that are not m
 class FirstRow(enum.Enum):
     HEADER = enum.auto()
     DATA = enum.auto()
-    PROBABLY_HEADER = enum.auto()  # too like the rows below it to be shown
+    EITHER = enum.auto()  # words above words, which read as well in both ways
+    PROBABLY_HEADER = enum.auto()  # above numbers, but too like a row to be shown
     AMBIGUOUS = enum.auto()
 
 
@@ -41,48 +41,42 @@ def judge_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> Fir
     if first == ["", *counting[:-1]]:  # pandas's names for an index and unnamed columns
         return FirstRow.HEADER
     if all(map(is_value, first)):
-        only_decimals = all("." in cell for _, cells in columns for cell in cells)
-        is_odd = first == counting and only_decimals and len(rest) >= 10
-        return FirstRow.AMBIGUOUS if is_odd else FirstRow.DATA
+        only_decimals = all("." in cell or "e" in cell for _, cells in columns for cell in cells)
+        is_odd = first == counting and only_decimals and len(rest) >= _MANY
+        return FirstRow.PROBABLY_HEADER if is_odd else FirstRow.DATA
     words = [(name, cells) for name, cells in columns if not is_value(name)]
     values = [(name, cells) for name, cells in columns if name and is_value(name)]
     if not rest or {folded(name) for name, _ in words} & set(map(folded, expected)):
         return FirstRow.HEADER
-    recurs = any(name in cells for name, cells in words)
-    if above_values := [name for name, cells in words if _are_values(cells)]:
+    is_like_a_row = any(map(_is_like_its_cells, words))
+    if above_values := {name for name, cells in words if _are_values(cells)}:
         if first in rest:
             return FirstRow.AMBIGUOUS
-        # Unless they stand for missing values, as in `Ann Lee,unknown,70.5`.
-        is_header = not recurs and any(map(_WORD.search, above_values))
-        if len(set(above_values)) == 1:
-            is_header &= all(map(_is_label, values)) and not any(map(_is_like_its_cells, words))
-            is_header &= above_values[0][0].isupper() or not any(map(_is_full_name, words))
-    elif recurs:
+        names = [name for name in above_values if not _NO_ANSWER.fullmatch(name)]
+        is_header = bool(names) and all(map(_is_label, values))
+        if len(names) == 1:  # as in `Ann Lee,pending`
+            is_header &= not is_like_a_row
+            is_header &= not names[0][0].islower() or not any(map(_may_be_somebody, words))
+        return FirstRow.HEADER if is_header else FirstRow.PROBABLY_HEADER
+    if any(name in cells for name, cells in words):
         return FirstRow.DATA
-    elif values:
+    if values:
         return FirstRow.AMBIGUOUS
-    else:
-        is_header = _stands_apart([(name, cells) for name, cells in words if cells])
-    return FirstRow.HEADER if is_header else FirstRow.PROBABLY_HEADER
+    is_header = not is_like_a_row and _stands_apart([column for column in words if column[1]])
+    return FirstRow.HEADER if is_header else FirstRow.EITHER
 
 
 def _stands_apart(columns: list[Column]) -> bool:
-    """Whether words that do not recur differ from those below, as no other row's would."""
-    if any(map(_is_like_its_cells, columns)):
+    """Whether words differ from the words below them, as no other row's would."""
+    # A header is written in one case, acronyms apart, where a row has that of each column.
+    alike = [column for column in columns if _case(column[0]) != "A"] or columns
+    if len({_case(name) for name, _ in alike}) != 1 or any(map(_may_be_somebody, columns)):
         return False
-    one_case = len({name[0].isupper() for name, _ in columns}) == 1  # names have, cells need not
-    if any(map(_is_full_name, columns)):  # or `Full Name`, if `Ward` is above `skin`
-        return one_case and any(
-            re.fullmatch(r"Aa( a| Aa)*", _shape(name)) and all(c[0].islower() for c in cells)
-            for name, cells in columns
-        )
-    odd = sum(_shape(name) not in map(_shape, cells) for name, cells in columns)
-    if 2 * odd > len(columns) or not one_case:
-        return 2 * odd > len(columns)
     chances = [_chance_of_new(cells) for _, cells in columns]
-    if odd:
-        return min(chances) <= 0.5 or 2 * odd == len(columns)
-    return math.prod(chances) <= (_CHANCE if max(chances) <= 0.5 else _CHANCE_WITH_IDENTIFIERS)
+    return (max(chances) <= 0.5 and math.prod(chances) <= _CHANCE) or any(
+        len(cells) > 1 and (_case(name) not in map(_case, cells) or _is_plainer(name, cells))
+        for name, cells in alike
+    )
 
 
 def _chance_of_new(cells: list[str]) -> float:
@@ -90,41 +84,48 @@ def _chance_of_new(cells: list[str]) -> float:
     return (list(Counter(cells).values()).count(1) + 1) / (len(cells) + 1)
 
 
+def _case(cell: str) -> str:
+    return "A" if cell.isupper() else "Aa" if cell[0].isupper() else "a"
+
+
 def _shape(cell: str) -> str:
-    """Aa for `Leeds`, Aa Aa for `Ann Marie Lee`, a9@a.a for `ann1@example.org`."""
-
-    def case(word: re.Match[str]) -> str:
-        return "A" if word[0].isupper() else "Aa" if word[0][0].isupper() else "a"
-
-    return re.sub(r"( \w+)\1+", r"\1", _DIGITS.sub("9", _WORD.sub(case, cell[:100])))
+    """Aa for `Leeds`, Aa Aa for `Ann Lee`, a9@a.a for `ann1@example.org`."""
+    return re.sub(r"\d+", "9", _WORD.sub(lambda word: _case(word[0]), cell[:100]))
 
 
 def _are_values(cells: list[str]) -> bool:
     return 2 * sum(map(is_value, cells[:50])) > len(cells[:50])
 
 
+def _is_plainer(name: str, cells: list[str]) -> bool:
+    """A word above codes, above addresses, or above many cells of several words."""
+    mark = re.compile(r"[\d@ ]" if len(cells) >= _MANY else r"[\d@]")
+    return not mark.search(name) and all(map(mark.search, cells))
+
+
 def _is_label(column: Column) -> bool:
-    """A number, such as a year, that is written unlike all below it."""
+    """A year or a date that is written unlike all below it."""
     name, cells = column
-    return name.isdecimal() and not any(c.isdecimal() and len(c) == len(name) for c in cells)
+    if name.isdecimal():
+        return not any(c.isdecimal() and (len(c) == len(name) or len(name) != 4) for c in cells)
+    return bool(DATE.fullmatch(name)) and not any(map(DATE.fullmatch, cells))
 
 
-def _is_full_name(column: Column) -> bool:
+def _may_be_somebody(column: Column) -> bool:
     name, cells = column
-    if not _FULL_NAME.fullmatch(_shape(name)):
+    if _case(name) not in map(_case, cells) or _is_plainer(name, cells):
         return False
-    return 2 * sum(bool(_FULL_NAME.fullmatch(_shape(cell))) for cell in cells) > len(cells)
+    is_full_name = " " in name and 2 * sum(" " in cell for cell in cells) > len(cells)
+    return is_full_name or (_case(name) != "a" and _chance_of_new(cells) > 0.5)
 
 
 def _is_like_its_cells(column: Column) -> bool:
     """In a way that a name seldom is: as an address, a serial number, or `Patient A`."""
     name, cells = column
-    if re.search(r"\w@\w", name):
+    if re.search(r"\w@\w", name) or name.casefold() in map(str.casefold, cells):
         return True
-    if _DIGITS.search(name):
-        if re.search(r"\d{3}| \d", name) and _shape(name) in map(_shape, cells):
-            return True
-        return _DIGITS.sub("9", name) in (_DIGITS.sub("9", cell) for cell in cells)
+    if re.search(r"\d", name):
+        return _shape(name) in map(_shape, cells)
     start, space, _ = name.partition(" ")
     alike = [c for c in cells if space and c.startswith(start + " ") and _shape(c) == _shape(name)]
     return 2 * len(alike) > len(cells)

@@ -11,7 +11,7 @@ from dpaudit.files import bookkeeping, precision
 from dpaudit.files.columns import UNNAMED, Cells, Coded, expanded, objects
 from dpaudit.files.header import folded
 from dpaudit.files.reading import find_name, listed
-from dpaudit.files.recordings import Recording
+from dpaudit.files.recordings import Recording, read_recording
 from dpaudit.files.spellings import Comparison
 from dpaudit.files.styles import FEW
 
@@ -31,7 +31,8 @@ def match(
     """The output columns. `ideal` exempts low bits; `as_written` vouches for the writing."""
     both = f"{first.name} and {second.name}"
     matched = Matched({}, [], [])
-    recordings = first, second = _with_runs_alone((first, second), as_written, matched.notes)
+    recordings = _with_first_runs((first, second))
+    recordings = first, second = _with_runs_alone(recordings, as_written, matched.notes)
     shown = _names_to_show(recordings, named)
     pairs = _paired_names(recordings, named, shown)
     cells = [dict(zip(each.columns.names, each.columns.cells, strict=True)) for each in recordings]
@@ -63,6 +64,20 @@ def match(
             f"{both} hold the same outputs. Give the runs on one input, and those on its neighbour."
         )
     return matched
+
+
+def _with_first_runs(recordings: Recordings) -> Recordings:
+    """A first row that may be the header is a run, unless the other file starts with it too."""
+    ours, theirs = ({folded(name) for name in each.columns.names} for each in recordings)
+    if ours & theirs:
+        return recordings
+    first, second = (
+        read_recording(replace(each.source, keeps_first_row=True))
+        if each.columns.header_in_doubt
+        else each
+        for each in recordings
+    )
+    return first, second
 
 
 def _with_runs_alone(recordings: Recordings, as_written: bool, notes: list[str]) -> Recordings:

@@ -16,8 +16,8 @@ def without_data_in_names(columns: Columns, source: Source) -> Columns:
     if line := columns.header_in_doubt:
         if source.sensitive:
             raise source.error(
-                "this is ambiguous: it may be the header, which results show, or somebody's row. "
-                "Start the file with a header that is written unlike the cells, such as in "
+                "this is ambiguous: it may be the header or a row of data, which must not be "
+                "shown. Start the file with a header that is written unlike the cells, such as in "
                 "capitals. If it has one, naming any column with --unit or --field confirms it.",
                 line,
             )

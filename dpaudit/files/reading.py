@@ -55,7 +55,7 @@ def read_table(
     With `sensitive`, no error quotes a cell, and no column is named by what may be one. A row that
     holds one of the `expected` names is known to be the header.
     """
-    source = Source(Path(path), sensitive, encoding, expected)
+    source = Source(Path(path), sensitive, encoding, expected, keeps_first_row=sensitive)
     return table_of(read_columns(source), source)
 
 

@@ -48,14 +48,7 @@ def load(
 ) -> Recording:
     """From a path, or from a table, array or list with a run in each row, which gets `name`."""
     if isinstance(given, str | os.PathLike):
-        source = Source(Path(given), sensitive, encoding, expected)
-        with ThreadPoolExecutor(1) as thread:
-            digest = thread.submit(sha256_of, source.path)
-            columns = read_columns(source)
-        suffix = source.path.suffix.lower()
-        kind = "text" if columns.separator and suffix != ".xlsx" else suffix
-        storage = dict.fromkeys(columns.names, kind)
-        return Recording(str(source.path), source, columns, storage, digest.result(), on_disk=True)
+        return read_recording(Source(Path(given), sensitive, encoding, expected))
     source = Source(Path(name), sensitive, encoding, expected)
     try:
         columns = _in_memory(given)
@@ -76,6 +69,16 @@ def load(
     kinds = np.resize([f"memory {dtype}" for dtype in types], len(columns.names)).tolist()
     storage = dict(zip(columns.names, kinds, strict=True))
     return Recording(name, source, columns, storage, content.hexdigest(), on_disk=False)
+
+
+def read_recording(source: Source) -> Recording:
+    with ThreadPoolExecutor(1) as thread:
+        digest = thread.submit(sha256_of, source.path)
+        columns = read_columns(source)
+    suffix = source.path.suffix.lower()
+    kind = "text" if columns.separator and suffix != ".xlsx" else suffix
+    storage = dict.fromkeys(columns.names, kind)
+    return Recording(str(source.path), source, columns, storage, digest.result(), on_disk=True)
 
 
 def _in_memory(given: Any) -> Columns:

@@ -32,7 +32,6 @@ class Side:
         Unless both sides are stored `alike`, the kind of a container is the format's choice.
         """
         self.recording, self.label = recording, label
-        self.is_text = recording.columns.separator is not None
         self.coded = cells if isinstance(cells, Coded) else _coded(cells, _nan_of(recording))
         self.values = self.coded.values.copy()
         may_be_value = (MAY_BE_VALUE if as_text else DATE).fullmatch
@@ -43,12 +42,11 @@ class Side:
         self.items = list(self.written if alike else map(_as_json_has_it, self.written))
         self.apply(_plain)
         self.has_words = not all(chosen)
-        self.is_delimited = self.is_text and isinstance(cells, Coded)
+        self.is_delimited = recording.columns.separator is not None and isinstance(cells, Coded)
 
     @cached_property
     def text(self) -> TextColumn:
-        lines = self.recording.columns.lines
-        return TextColumn(self.coded, self.label, lines, self.recording.source)
+        return TextColumn(self.coded, self.label, self.recording.columns, self.recording.source)
 
     def apply(self, function: Callable[[Any], Any]) -> None:
         """To every item, and every part of a nested one."""
@@ -82,9 +80,8 @@ def _nan_of(recording: Recording) -> Missing:
 def as_array(cells: Cells, recording: Recording) -> tuple[np.ndarray, Missing | None] | None:
     """If an array holds the cells: that, and the missing value which its NaNs stand for."""
     if not isinstance(cells, Coded):
-        return cells, _nan_of(recording) if cells.dtype.kind == "f" and np.isnan(
-            cells
-        ).any() else None
+        has_nan = cells.dtype.kind == "f" and np.isnan(cells).any()
+        return cells, _nan_of(recording) if has_nan else None
     if type(cells.values[0]) is str or set(map(type, cells.values)) != {float, type(None)}:
         return None
     floats = cells.values.astype(float)

@@ -29,6 +29,7 @@ class Source:
     sensitive: bool = False
     encoding: str | None = None
     expected: Collection[str] = ()  # names of columns that the user gave, which are no data
+    keeps_first_row: bool = False  # as data, if it may as well be the header
 
     def error(self, cause: str, line: int | None = None) -> UsageError:
         place = "" if line is None else f", line {line}"

@@ -15,7 +15,6 @@ import numpy as np
 from dpaudit.errors import UsageError
 from dpaudit.files import dates, styles
 from dpaudit.files.cells import CODE, DATE
-from dpaudit.files.column_types import file_marks
 from dpaudit.files.columns import ABSENT, Cells, Missing
 from dpaudit.files.recordings import Recording
 from dpaudit.files.sides import NAN, NONE, Side, as_array, packed, value_of
@@ -96,12 +95,16 @@ class Comparison:
     def _read_text(self, sides: list[Side]) -> None:
         rows = [side.tally(lambda c: type(c) is str and bool(CODE.fullmatch(c))) for side in sides]
         codes = all(20 * n[True] > len(side.coded) for n, side in zip(rows, sides, strict=True))
+        both_delimited = all(side.is_delimited for side in sides)
+        names = {name for each in self.recordings for name in each.columns.names}
         for side in sides:
             mark = "."
             if side.is_delimited and side.text.numbers:
-                if not (self.as_written or side.text.has_codes):
+                # A text that both sides have, such as <5, is output. A repeated header is not.
+                shared = sides[0].text.words & sides[1].text.words if both_delimited else set()
+                if not self.as_written and side.text.words - (shared - names):
                     side.text.check_unmixed("add --as-written")
-                mark = side.text.decimal_mark(file_marks(side.recording.columns))
+                mark = side.text.decimal_mark()
             side.read_strings(partial(value_of, mark=mark, codes=codes))
 
     def _read_dates(self, sides: list[Side]) -> None:

@@ -11,6 +11,7 @@ RNG = np.random.default_rng(0)
 A, B = RNG.laplace(size=20_000), 1 + RNG.laplace(size=20_000)
 SAME = RNG.laplace(size=20_000)  # distributed as A
 ROWS = np.arange(20_000)
+LETTERS = str.maketrans("0123456789.", "abcdefghijk")
 IDEAL = {"epsilon": 1, "ideal_arithmetic": True, "seed": 0}
 
 
@@ -191,6 +192,24 @@ def test_all_formats_give_one_result(tmp_path):
         audit_samples(tmp_path / "a.csv", tmp_path / "a.csv", **IDEAL)
     with pytest.raises(UsageError, match="absent"):
         audit_samples(tmp_path / "absent.csv", tmp_path / "a.csv", **IDEAL)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "header"),
+    [
+        (lambda x: x, True),  # which pandas names 0
+        (lambda x: np.column_stack([x, x[::-1] % 1]), True),
+        (lambda x: [int(value) if value > 0 else "<1" for value in x], False),
+        (lambda x: [f"{value:.9f}".translate(LETTERS) for value in abs(x)], False),
+    ],
+    ids=["series", "array", "suppressed counts", "words"],
+)
+def test_outputs_that_pandas_saved_without_names_are_all_read(tmp_path, outputs, header):
+    paths = tmp_path / "a.csv", tmp_path / "b.csv"
+    for path, noise in zip(paths, (A[:200], SAME[:200]), strict=True):
+        pd.DataFrame(outputs(noise)).to_csv(path, index=False, header=header)
+    result = audit_samples(*paths, **IDEAL)
+    assert (result.runs, result.epsilon_lower) == (400, 0)
 
 
 def test_outputs_are_withheld_unless_they_are_public():

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dpaudit
+from dpaudit.engine.column_use import columns_used
 from dpaudit.errors import UsageError
 from dpaudit.files.reading import read_table
 
@@ -20,7 +21,11 @@ MAIL = "".join(f"{name},{name.replace(' ', '.').lower()}@example.org\n" for name
 
 
 def read(tmp_path, text, name="t.csv", **options):
-    (tmp_path / name).write_text(text)
+    if name.endswith(".xlsx"):
+        rows = [line.split(",") for line in text.splitlines()]
+        pd.DataFrame(rows).to_excel(tmp_path / name, header=False, index=False)
+    else:
+        (tmp_path / name).write_text(text)
     return read_table(tmp_path / name, **{"sensitive": True} | options)
 
 
@@ -50,22 +55,50 @@ def test_a_first_row_with_a_cell_that_recurs_is_a_row(tmp_path, text):
     [
         "Zoe Quill,pox,Hull\n" + PEOPLE,
         "Zoe Quill,Pox,Hull\n" + PEOPLE.title(),
+        "Zoe Quill,Crohn's,Hull\n" + PEOPLE,
+        "Zoe Quill,pox,Hull\n" + PEOPLE * 3,
         "Zoe Quill,zoe.quill@example.org\n" + MAIL,
         "Zoe Quill\n" + "\n".join(NAMES),
+        "Zoe van Quill,HIV,New York\n" + PEOPLE,
+        "Zoe Quill,Hull\nBo,York\n",
+        "Zoe,HIV\nBo Li,flu\nCy Ek,gout\n",
+        "Zoe,Pox\n" + "".join(f"{name[:3]}{name[4:]},Flu\n" for name in NAMES),
+        "okapi\nzebra\nyak\n",
+    ],
+    ids=lambda text: text.partition("\n")[0],
+)
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_words_that_may_be_somebody_stay_a_row(tmp_path, caplog, text, name):
+    table = read(tmp_path, text, name)
+    assert table.to_numpy().tolist() == [line.split(",") for line in text.splitlines()]
+    assert all(column.startswith(("column_", "value")) for column in table)
+    assert "line 1 may be data" in caplog.text
+    assert "zoe" not in caplog.text.partition(name)[2].lower()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
         "Zoe Quill,flu,unknown\n" + AGES,
         "Zoe Quill,pox,?\n" + AGES,
         "Zoe Quill,pox,33\n" + AGES,
         "Zoe Quill,pox,unknown\n" + AGES,
-        "Zoe van Quill,HIV,New York\n" + PEOPLE,
+        "Zoe,pending\nBo,3\nCy,4\n",
+        "Zoe,Unknown\nBo,3\nCy,4\n",
+        "Zoe,12kg,n.a.\nBo,3,1\nCy,4,2\n",
+        "Zoe,pending,declined,33\nBo,3,1,40\n",
+        "Zoe,Pending,101\nBo,3,40\n",
+        "Ward 3\n\nZoe,Hull\nBo,York\n",
         "Zoe,,\n" + PEOPLE,
         "Zoe 17,unknown\nBo 18,3\nCy 19,4\n",
     ],
     ids=lambda text: text.partition("\n")[0],
 )
-def test_a_first_row_that_may_be_somebody_is_refused_unquoted(tmp_path, text):
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_a_first_row_that_may_be_somebody_is_refused_unquoted(tmp_path, text, name):
     with pytest.raises(UsageError, match=r"line \d: this is ambiguous") as error:
-        read(tmp_path, text)
-    assert "zoe" not in str(error.value).partition("t.csv")[2].lower()
+        read(tmp_path, text, name)
+    assert "zoe" not in str(error.value).partition(name)[2].lower()
 
 
 @pytest.mark.parametrize(
@@ -73,7 +106,7 @@ def test_a_first_row_that_may_be_somebody_is_refused_unquoted(tmp_path, text):
     [
         ("name,diagnosis,town", PEOPLE),
         ("Name,Diagnosis,Town", PEOPLE),
-        ("Full Name,Diagnosis,Home Town", PEOPLE),
+        ("FULL NAME,DIAGNOSIS,HOME TOWN", PEOPLE),
         ("Patient,Diagnosis,Town", PEOPLE.title()),
         ("ID,diagnosis,town", PEOPLE),
         ("Full Name,Diagnosis,Age", AGES),
@@ -98,6 +131,34 @@ def test_a_header_in_doubt_is_settled_by_a_name_or_by_public_data(tmp_path, capl
     assert not caplog.text
     assert list(read(tmp_path, text, sensitive=False)) == ["Full Name"]
     assert "took line 1 for the header" in caplog.text
+
+
+def by_key(table):
+    return (table["Town"] == "Leeds").sum()
+
+
+def by_attribute(people):
+    return people.Town.nunique()
+
+
+def by_group(data):
+    return data.groupby(["Town"]).size()
+
+
+def by_parameter(frame, column):
+    return frame[column].nunique()
+
+
+def by_position(rows):
+    return (rows.iloc[:, 1] == "Town").sum()
+
+
+@pytest.mark.parametrize("mechanism", [by_key, by_attribute, by_group, by_parameter, by_position])
+def test_a_mechanism_that_asks_for_a_column_confirms_the_header(tmp_path, mechanism):
+    used = columns_used(mechanism, {"column": "Town"} if mechanism is by_parameter else {})
+    table = read(tmp_path, "Name,Town\nAnn,Leeds\nBo,York\n", expected=used)
+    names = ["column_1", "column_2"] if mechanism is by_position else ["Name", "Town"]
+    assert list(table) == names
 
 
 @settings(max_examples=40)
