@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import pandas as pd
+
 _TAKE_NAMES = {"groupby", "get", "drop_duplicates", "sort_values", "value_counts"}
 
 
@@ -31,7 +33,7 @@ def columns_used(function: Callable[..., Any], params: Mapping[str, Any]) -> tup
                 keys.append(key)
             case ast.Call(func=ast.Attribute(ast.Name(table.name), attr)) if attr in _TAKE_NAMES:
                 keys += node.args
-            case ast.Attribute(ast.Name(table.name), attr):
+            case ast.Attribute(ast.Name(table.name), attr) if not hasattr(pd.DataFrame, attr):
                 names.add(attr)
     names.update(name for key in keys for name in _strings(key, {**known, **params}))
     return tuple(sorted(names))

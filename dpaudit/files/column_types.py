@@ -42,8 +42,8 @@ def _from_objects(values: list[Any]) -> np.ndarray:
 
 
 def _composed(cell: Any) -> Any:
-    """One name is one person, whether its accents were saved with their letters or after them."""
-    return unicodedata.normalize("NFC", cell) if type(cell) is str else cell
+    """One name is one person, however its accents and spaces were saved."""
+    return unicodedata.normalize("NFC", cell).replace("\xa0", " ") if type(cell) is str else cell
 
 
 class TextColumn:

@@ -48,30 +48,38 @@ def judge_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> Fir
     values = [(name, cells) for name, cells in columns if name and is_value(name)]
     if not rest or {folded(name) for name, _ in words} & set(map(folded, expected)):
         return FirstRow.HEADER
-    is_like_a_row = any(map(_is_like_its_cells, words))
     if above_values := {name for name, cells in words if _are_values(cells)}:
         if first in rest:
             return FirstRow.AMBIGUOUS
-        names = [name for name in above_values if not _NO_ANSWER.fullmatch(name)]
-        is_header = bool(names) and all(map(_is_label, values))
-        if len(names) == 1:  # as in `Ann Lee,pending`
-            is_header &= not is_like_a_row
-            is_header &= not names[0][0].islower() or not any(map(_may_be_somebody, words))
+        is_header = all(map(_is_label, values)) and _are_names(above_values, words)
         return FirstRow.HEADER if is_header else FirstRow.PROBABLY_HEADER
     if any(name in cells for name, cells in words):
         return FirstRow.DATA
     if values:
         return FirstRow.AMBIGUOUS
-    is_header = not is_like_a_row and _stands_apart([column for column in words if column[1]])
+    is_header = _stands_apart([(name, cells) for name, cells in words if cells])
     return FirstRow.HEADER if is_header else FirstRow.EITHER
+
+
+def _are_names(above_values: set[str], words: list[Column]) -> bool:
+    """Unless they stand for what somebody lacks, as in `Ann Lee,pending,?`."""
+    names = [name for name in above_values if not _NO_ANSWER.fullmatch(name)]
+    if len(names) > 1:
+        return True
+    ranges = [name for name in above_values if name[0].isdigit()]  # as in `ward,0-17,18-64`
+    if not (names or len(ranges) > 1) or any(map(_is_like_its_cells, words)):
+        return False
+    return any(not name[0].islower() for name in names) or not any(map(_may_be_somebody, words))
 
 
 def _stands_apart(columns: list[Column]) -> bool:
     """Whether words differ from the words below them, as no other row's would."""
     # A header is written in one case, acronyms apart, where a row has that of each column.
     alike = [column for column in columns if _case(column[0]) != "A"] or columns
-    if len({_case(name) for name, _ in alike}) != 1 or any(map(_may_be_somebody, columns)):
+    if len({_case(name) for name, _ in alike}) != 1 or any(map(_is_like_its_cells, columns)):
         return False
+    if any(map(_may_be_somebody, columns)):
+        return any(_are_names({name}, columns) for name, cells in alike if _are_figures(cells))
     chances = [_chance_of_new(cells) for _, cells in columns]
     return (max(chances) <= 0.5 and math.prod(chances) <= _CHANCE) or any(
         len(cells) > 1 and (_case(name) not in map(_case, cells) or _is_plainer(name, cells))
@@ -85,7 +93,7 @@ def _chance_of_new(cells: list[str]) -> float:
 
 
 def _case(cell: str) -> str:
-    return "A" if cell.isupper() else "Aa" if cell[0].isupper() else "a"
+    return "A" if cell.isupper() else "Aa" if any(w[0].isupper() for w in cell.split()) else "a"
 
 
 def _shape(cell: str) -> str:
@@ -95,6 +103,11 @@ def _shape(cell: str) -> str:
 
 def _are_values(cells: list[str]) -> bool:
     return 2 * sum(map(is_value, cells[:50])) > len(cells[:50])
+
+
+def _are_figures(cells: list[str]) -> bool:
+    """Such as $5, 120/80 or 555-0100."""
+    return not any(map(_WORD.search, cells))
 
 
 def _is_plainer(name: str, cells: list[str]) -> bool:

@@ -40,7 +40,7 @@ def find_layout(text: Text) -> Layout:
         return Layout(text, [])
     given, first_rows = text.separator, text.data[: row.end()]
     separator = given or _separator(outline)
-    if separator == " " and any(gap in text.data for gap in (b"  ", b"\n ", b" \n", b" \r")):
+    if separator == " " and _is_aligned(b"\n%b\n" % text.data):
         text = replace(text, data=_ALIGNMENT.sub(b"", text.data))
         first_rows = _ALIGNMENT.sub(b"", first_rows)
     spaced = all(row.count(separator) == row.count(f"{separator} ") for row in outline)
@@ -60,6 +60,10 @@ def find_layout(text: Text) -> Layout:
         del head[0][1][0]
     titles = _count_titles(head)
     return Layout(text, head[titles:], titles > 0, int(lines[(widths > 0).argmax()]))
+
+
+def _is_aligned(data: bytes) -> bool:
+    return any(gap in data for gap in (b"  ", b"\n ", b" \n", b" \r"))
 
 
 def _width(row: str, separator: str) -> int:

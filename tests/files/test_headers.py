@@ -63,6 +63,8 @@ def test_a_first_row_with_a_cell_that_recurs_is_a_row(tmp_path, text):
         "Zoe Quill,Hull\nBo,York\n",
         "Zoe,HIV\nBo Li,flu\nCy Ek,gout\n",
         "Zoe,Pox\n" + "".join(f"{name[:3]}{name[4:]},Flu\n" for name in NAMES),
+        "van Quill\nDiaz\nRoy\n",
+        "Zoe,Unknown\nAnn,120/80\nBo,135/85\n",
         "okapi\nzebra\nyak\n",
     ],
     ids=lambda text: text.partition("\n")[0],
@@ -116,6 +118,8 @@ def test_a_first_row_that_may_be_somebody_is_refused_unquoted(tmp_path, text, na
         ("sex,smoker", "male,yes\nfemale,no\nmale,no\n" * 3),
         ("answer", "yes\nno\n" * 15),
         ("user,colour", "u1,red\nu2,blue\nu3,red\nu4,green\n"),
+        ("ward,0-17,18-64", "North,5,6\nSouth,7,8\n"),
+        ("Name,Pressure", "Ann,120/80\nBo,135/85\n"),
         ("id,2023,2024", "1,5,6\n2,7,8\n"),
     ],
     ids=lambda text: text[:30].partition("\n")[0],
@@ -150,14 +154,14 @@ def by_parameter(frame, column):
 
 
 def by_position(rows):
-    return (rows.iloc[:, 1] == "Town").sum()
+    return (rows.head().iloc[:, 1] == "Town").sum()
 
 
 @pytest.mark.parametrize("mechanism", [by_key, by_attribute, by_group, by_parameter, by_position])
 def test_a_mechanism_that_asks_for_a_column_confirms_the_header(tmp_path, mechanism):
     used = columns_used(mechanism, {"column": "Town"} if mechanism is by_parameter else {})
-    table = read(tmp_path, "Name,Town\nAnn,Leeds\nBo,York\n", expected=used)
-    names = ["column_1", "column_2"] if mechanism is by_position else ["Name", "Town"]
+    table = read(tmp_path, "Head,Town\nAnn,Leeds\nBo,York\n", expected=used)
+    names = ["column_1", "column_2"] if mechanism is by_position else ["Head", "Town"]
     assert list(table) == names
 
 
