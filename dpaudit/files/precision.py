@@ -2,11 +2,11 @@
 
 import math
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
 from dpaudit.files.columns import Cells, expanded
+from dpaudit.files.sides import as_json_has_it, parts
 
 MANY = 32  # distinct values, above which outputs are taken for continuous
 _SAMPLE = 2048
@@ -17,17 +17,11 @@ def _sample(cells: Cells, size: int) -> np.ndarray:
     return expanded(cells[:: len(cells) // size + 1])
 
 
-def _floats_in(cell: Any) -> list[float]:
-    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
-    if isinstance(cell, list | tuple | dict):
-        items = cell.values() if isinstance(cell, dict) else cell
-        return [number for item in items for number in _floats_in(item)]
-    return [cell] if isinstance(cell, float) and math.isfinite(cell) and cell % 1 else []
-
-
 def _fractions(cells: Cells, size: int) -> np.ndarray:
     """A sample of the numbers that are not whole, since only those show a precision."""
-    return _sample(np.array(_floats_in(_sample(cells, size).tolist())), size)
+    found = parts(as_json_has_it(_sample(cells, size)))
+    floats = [part for part in found if isinstance(part, float) and math.isfinite(part)]
+    return _sample(np.array([part for part in floats if part % 1]), size)
 
 
 def is_fine_grained(cells: Cells) -> bool:

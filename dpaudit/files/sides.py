@@ -3,8 +3,9 @@
 import datetime
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from dpaudit.files.cells import CODE, DATE, MAY_BE_VALUE, MISSING, NUMBER, TRUTH
 from dpaudit.files.column_types import TextColumn
 from dpaudit.files.columns import Cells, Coded, Missing, cells_of, objects
 from dpaudit.files.recordings import Recording
+from dpaudit.files.styles import tally
 
 NAN, NONE = Missing("nan"), Missing("None")
 _CONTAINERS = (list, tuple, dict)
@@ -39,7 +41,7 @@ class Side:
         self.at = np.flatnonzero(chosen)
         self.written: list[Any] = self.values[self.at].tolist()
         self.counts: list[int] = self.coded.counts[self.at].tolist()
-        self.items = list(self.written if alike else map(_as_json_has_it, self.written))
+        self.items = list(self.written if alike else map(as_json_has_it, self.written))
         self.apply(_plain)
         self.has_words = not all(chosen)
         self.is_delimited = recording.columns.separator is not None and isinstance(cells, Coded)
@@ -57,12 +59,8 @@ class Side:
 
     def tally(self, kind_of: Callable[[Any], Any]) -> Counter[Any]:
         """How many parts of items are of each kind but None."""
-        found: Counter[Any] = Counter()
-        for item, count in zip(self.items, self.counts, strict=True):
-            for part in _parts(item) if type(item) in _CONTAINERS else (item,):
-                if (kind := kind_of(part)) is not None:
-                    found[kind] += count
-        return found
+        items = zip(self.items, self.counts, strict=True)
+        return tally(((part, count) for item, count in items for part in parts(item)), kind_of)
 
     def strings(self, pattern: Any) -> list[str]:
         texts = (item.strip() for item in self.items if type(item) is str)
@@ -131,12 +129,12 @@ def _plain(part: Any) -> Any:
     return NAN if type(part) is float and math.isnan(part) else part
 
 
-def _as_json_has_it(item: Any) -> Any:
+def as_json_has_it(item: Any) -> Any:
     item = item.tolist() if isinstance(item, np.ndarray) else item
     if isinstance(item, list | tuple):
-        return list(map(_as_json_has_it, item))
+        return list(map(as_json_has_it, item))
     if isinstance(item, dict):
-        return {key: _as_json_has_it(part) for key, part in item.items()}
+        return {key: as_json_has_it(part) for key, part in item.items()}
     return from_decimal(item)
 
 
@@ -148,9 +146,7 @@ def _mapped(item: Any, function: Callable[[Any], Any]) -> Any:
     return type(item)(_mapped(part, function) for part in item)
 
 
-def _parts(item: Any) -> Iterator[Any]:
-    if type(item) in _CONTAINERS:
-        for part in item.values() if type(item) is dict else item:
-            yield from _parts(part)
-    else:
-        yield item
+def parts(item: Any) -> Iterable[Any]:
+    if not isinstance(item, _CONTAINERS):
+        return (item,)
+    return chain.from_iterable(map(parts, item.values() if isinstance(item, dict) else item))

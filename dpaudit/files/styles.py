@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dpaudit.files.cells import is_value
@@ -18,7 +19,7 @@ Sample = list[tuple[Any, int]]  # values, each with its number of rows
 def difference(sides: tuple[Coded, Coded], *, exact: bool) -> str | None:
     """`exact` says that both are in one format, which keeps a string to its last space."""
     first, second = map(_sample, sides)
-    ours, theirs = (in_use(_grouped(each, _form)) for each in (first, second))
+    ours, theirs = (in_use(tally(each, _form)) for each in (first, second))
     is_apart = ours and theirs and not ours & theirs
     if is_apart and (_spells(first, second, exact) or _spells(second, first, exact)):
         return "holds numbers, dates or truth values as text, in a form that one file lacks"
@@ -48,7 +49,7 @@ def _differ_in_case_or_spaces(first: Sample, second: Sample) -> bool:
     padded = []
     for sample, spellings in ((first, ours), (second, theirs)):
         words = [(value, count) for value, count in sample if type(value) is str]
-        padded.append(in_use(_grouped(words, lambda word: word != word.strip())))
+        padded.append(in_use(tally(words, lambda word: word != word.strip())))
         for word, count in words:
             spellings[folded(word)][word] += count
     rows = sum(
@@ -65,7 +66,8 @@ def _sample(side: Coded) -> Sample:
     return list(zip(side.values.tolist(), side.counts.tolist(), strict=True))
 
 
-def _grouped(sample: Sample, key: Any) -> Counter[Any]:
+def tally(sample: Iterable[tuple[Any, int]], key: Callable[[Any], Any]) -> Counter[Any]:
+    """The rows of each kind but None."""
     found: Counter[Any] = Counter()
     for value, count in sample:
         if (kind := key(value)) is not None:

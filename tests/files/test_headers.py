@@ -22,7 +22,7 @@ MAIL = "".join(f"{name},{name.replace(' ', '.').lower()}@example.org\n" for name
 
 def read(tmp_path, text, name="t.csv", **options):
     if name.endswith(".xlsx"):
-        rows = [line.split(",") for line in text.splitlines()]
+        rows = [dict(enumerate(line.split(","))) for line in text.splitlines()]
         pd.DataFrame(rows).to_excel(tmp_path / name, header=False, index=False)
     else:
         (tmp_path / name).write_text(text)

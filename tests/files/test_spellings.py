@@ -145,6 +145,7 @@ def test_what_the_mechanism_spelt_is_output(audit, first, second):
     [
         (["1", '""'], ["1", "nan"]),
         (["Yes", "No"], ["yes", "no"]),
+        (["Zo\xeb", "no"], ["Zoe\u0308", "no"]),
         (["yes", "no "], ["yes", "no"]),
         (["yes", "no"], ["True", "False"]),
         (["True", "true", "False", "False"], ["True", "False"]),
