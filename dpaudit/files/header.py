@@ -41,8 +41,8 @@ def judge_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> Fir
     if first == ["", *counting[:-1]]:  # pandas's names for an index and unnamed columns
         return FirstRow.HEADER
     if all(map(is_value, first)):
-        only_decimals = all("." in cell or "e" in cell for _, cells in columns for cell in cells)
-        is_odd = first == counting and only_decimals and len(rest) >= _MANY
+        has_integers = any(cell.lstrip("-").isdecimal() for _, cells in columns for cell in cells)
+        is_odd = first == counting and not has_integers and len(rest) >= _MANY
         return FirstRow.PROBABLY_HEADER if is_odd else FirstRow.DATA
     words = [(name, cells) for name, cells in columns if not is_value(name)]
     values = [(name, cells) for name, cells in columns if name and is_value(name)]

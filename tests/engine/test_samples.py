@@ -199,10 +199,11 @@ def test_all_formats_give_one_result(tmp_path):
     [
         (lambda x: x, True),  # which pandas names 0
         (lambda x: np.column_stack([x, x[::-1] % 1]), True),
+        (lambda x: np.where(x > 0, "yes", "no"), True),
         (lambda x: [int(value) if value > 0 else "<1" for value in x], False),
         (lambda x: [f"{value:.9f}".translate(LETTERS) for value in abs(x)], False),
     ],
-    ids=["series", "array", "suppressed counts", "words"],
+    ids=["series", "array", "answers", "suppressed counts", "words"],
 )
 def test_outputs_that_pandas_saved_without_names_are_all_read(tmp_path, outputs, header):
     paths = tmp_path / "a.csv", tmp_path / "b.csv"
