@@ -12,7 +12,7 @@ import numpy as np
 from tables import print_table
 
 import dpaudit
-from dpaudit import L1, AddRemove, GaussianDP, Linf, PureDP
+from dpaudit import L1, ZCDP, AddRemove, GaussianDP, Linf, PureDP
 
 
 def mechanism(data, *, leak, noise, width=1, chance=0.0, rng, n_runs):
@@ -25,50 +25,52 @@ def mechanism(data, *, leak, noise, width=1, chance=0.0, rng, n_runs):
 
 PAIR = {"neighbors": L1(size=1), "pair": ([0], [1])}
 SUM = {"neighbors": AddRemove(domain=(0, 1))}
+ANSWER = {"neighbors": L1(size=1)}
 SETTINGS = {
-    "ε = 0.03, the pair given": (0.03, "laplace", 1, PAIR),
-    "ε = 0.1, the pair given": (0.1, "laplace", 1, PAIR),
-    "ε = 0.1, one answer": (0.1, "laplace", 1, {"neighbors": L1(size=1)}),
-    "ε = 0.1, a sum": (0.1, "laplace", 1, SUM),
-    "ε = 0.1, a sum among 100 numbers": (0.1, "laplace", 100, SUM),
-    "ε = 0.1, the pair given, among 100 numbers": (0.1, "laplace", 100, PAIR),
-    "ε = 0.3, a sum of 5 answers": (0.3, "laplace", 1, {"neighbors": Linf(size=5, distance=0.2)}),
-    "ε = 1, the pair given": (1, "laplace", 1, PAIR),
-    "ε = 1, a sum": (1, "laplace", 1, SUM),
-    "ε = 1, a sum among 1,000 numbers": (1, "laplace", 1000, SUM),
-    "ε = 4, a sum": (4, "laplace", 1, SUM),
-    "μ = 0.2, a sum": (0.2, "normal", 1, SUM),
-    "μ = 1, a sum": (1, "normal", 1, SUM),
+    "the pair given": [(PureDP(epsilon), 1, PAIR) for epsilon in (0.03, 0.1, 1)],
+    "one answer": [(PureDP(0.1), 1, ANSWER)],
+    "a sum of 5 answers": [(PureDP(0.3), 1, {"neighbors": Linf(size=5, distance=0.2)})],
+    "a sum": [
+        (claim, 1, SUM)
+        for claim in (*map(PureDP, (0.1, 1, 4)), GaussianDP(0.2), GaussianDP(1), ZCDP(0.5))
+    ],
+    "the pair given, among 100 numbers": [(PureDP(0.1), 100, PAIR)],
+    "a sum among 100 numbers": [(PureDP(0.1), 100, SUM)],
+    "a sum among 1,000 numbers": [(PureDP(1), 1000, SUM)],
 }
 
 
-def audits(setting, runs, seeds, **params):
-    limit, noise, width, keywords = setting
-    claim = (PureDP if noise == "laplace" else GaussianDP)(limit, ideal_arithmetic=True)
-    params = {"leak": limit, "noise": noise, "width": width} | params
-    return [
-        dpaudit.audit(mechanism, claim=claim, params=params, runs=runs, seed=s, jobs=1, **keywords)
-        for s in seeds
-    ]
+def audits(setting, runs, seeds, leak=None, chance=0.0):
+    """`leak` is in the claim's measure."""
+    claim, width, keywords = setting
+    leak = leak or claim.limit
+    params = {
+        "leak": np.sqrt(2 * leak) if claim.measure == "rho" else leak,
+        "noise": "laplace" if claim.measure == "epsilon" else "normal",
+        "width": width,
+        "chance": chance,
+    }
+    keywords = keywords | {"claim": claim.with_ideal_arithmetic(), "params": params, "runs": runs}
+    return [dpaudit.audit(mechanism, seed=seed, jobs=1, **keywords) for seed in seeds]
 
 
 def share(results, verdict):
     return np.mean([result.verdict == verdict for result in results])
 
 
-def row(name, seeds, times):
-    setting, runs = SETTINGS[name], 100
+def row(name, setting, seeds, times):
+    runs = 100
     for step in (2, 1.15):
         while share(audits(setting, int(runs * step), range(3)), "no_violation_found") < 0.5:
             runs *= step
     runs = int(runs * 1.15 * times)
     passes = [r.detectable for r in audits(setting, runs, range(7)) if r.exit_status == 0]
     bound, delta = (median(getattr(d, key) or 1 for d in passes) for key in ("bound", "delta"))
-    twice = share(audits(setting, runs, seeds, leak=2 * setting[0]), "no_violation_found")
+    twice = share(audits(setting, runs, seeds, leak=2 * setting[0].limit), "no_violation_found")
     caught = share(audits(setting, runs, seeds, leak=bound), "violated")
     rare = share(audits(setting, runs, seeds, chance=delta), "violated")
     return (
-        name,
+        f"{setting[0]}, {name}",
         f"{runs:,}",
         f"{twice:.0%}",
         f"{bound:.3g}: {caught:.0%}",
@@ -84,8 +86,9 @@ options = parser.parse_args()
 print_table(
     ("setting", "runs", "twice the leak passes", "detectable: caught", "detectable δ: caught"),
     (
-        row(name, range(100, 100 + options.seeds), options.times)
-        for name in SETTINGS
-        if options.only in name
+        row(name, setting, range(100, 100 + options.seeds), options.times)
+        for name, settings in SETTINGS.items()
+        for setting in settings
+        if options.only in f"{setting[0]}, {name}"
     ),
 )

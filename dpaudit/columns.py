@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dpaudit.outputs import MAX_COLUMNS, ROOT, Outputs, code_of, is_negative_zero, too_wide
+from dpaudit.outputs import MAX_COLUMNS, ROOT, TOO_WIDE, Outputs, code_of, is_negative_zero
 
 _MOST_LABELS = 1024
 _MOST_SPARE_CELLS = 2**23
@@ -83,7 +83,7 @@ class Columns:
         room = MAX_COLUMNS + (1024 if len(names) <= 64 else 64)
         if self._width + self._growth(names) <= room or self.is_wanted(path):
             return True
-        self.unread.setdefault(ROOT, too_wide())
+        self.unread.setdefault(ROOT, TOO_WIDE)
         return False
 
     @contextlib.contextmanager

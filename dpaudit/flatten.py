@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dpaudit.columns import Columns
-from dpaudit.outputs import CHANGING, LAYOUT, MAX_COLUMNS, ROOT, Outputs, too_wide
+from dpaudit.outputs import CHANGING, LAYOUT, MAX_COLUMNS, ROOT, TOO_WIDE, Outputs
 from dpaudit.parts import Label, Record
 from dpaudit.snapshots import EXCERPT, NUMPY_NUMBERS, Excerpt, Unread
 from dpaudit.spelling import NUMBER, key_text, without_low_bits
@@ -147,7 +147,7 @@ class _Reader:
             elif kind is Excerpt:
                 self._excerpts(path, its_runs, its_values, typed)
             elif kind is Unread:
-                self._columns.unread.setdefault(path, its_values[0].why)
+                self._columns.unread[f"{path} ({its_values[0].kind})"] = its_values[0].why
                 if typed:
                     kinds = [self._columns.code(each.kind) for each in its_values]
                     self._columns.column(f"type({path})", its_runs, kinds)
@@ -193,7 +193,7 @@ class _Reader:
             self._same_type(kind, path, its_runs, [each.start for each in same], shape)
 
     def _past_the_limit(self, path: str, size: int) -> None:
-        self._columns.unread.setdefault(path, too_wide(size))
+        self._columns.unread[f"{path} ({size:,} parts)"] = TOO_WIDE
         self._columns.bulk = max(self._columns.bulk, size)
 
     def numbers(self, path: str, runs: np.ndarray, array: np.ndarray) -> None:

@@ -12,6 +12,10 @@ MAX_COLUMNS = 200_000
 _NEW_COLUMNS = 8  # that only some batches have, from which their layout counts as irregular
 LAYOUT = f"the layout of the {ROOT}"
 CHANGING = "keeps changing. Return the same fields in the same shapes on each run."
+TOO_WIDE = (
+    f"is too large: the limit is {MAX_COLUMNS:,} parts. Return some of it, such as one layer of a "
+    "model, or audit one training run with `dpaudit canaries`."
+)
 TEXTUAL = ("type(", "text(", "keys(", "shape(", "template(")
 
 
@@ -20,15 +24,6 @@ def code_of(text: str) -> float:
     """Text in a column is a 48-bit hash, which is the same in every process."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).digest()
     return float(int.from_bytes(digest))
-
-
-def too_wide(size: int | None = None) -> str:
-    """Why a part is unread, to follow its name."""
-    count = f"{size:,} parts, and the limit is" if size else "more parts than the limit of"
-    return (
-        f"has {count} {MAX_COLUMNS:,}. Return a part of it, such as one layer of a model, or audit "
-        "one training run with `dpaudit canaries`."
-    )
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,8 @@ class Outputs:
     values: np.ndarray  # one row for each name, one column for each run
     constants: dict[str, float] = field(default_factory=dict)  # columns equal in all runs
     labels: dict[float, str] = field(default_factory=dict)  # the text behind each hash
-    unread: dict[str, str] = field(default_factory=dict)  # parts that have no columns, and why
+    # Parts that have no columns, and why. The keys may quote the output, and the reasons do not.
+    unread: dict[str, str] = field(default_factory=dict)
     irregular: bool = False  # keys or lengths keep changing, so `flatten` should go by position
     spare: frozenset[str] = frozenset()  # columns that only repeat others under another name
     bulk: int = 0  # the size of the largest part, where that has fewer columns

@@ -15,11 +15,14 @@ POWER = 0.8
 _Rates = tuple[np.ndarray, np.ndarray]
 # A search finds neither the best pair nor the best threshold. These numbers allow for that,
 # and were set by benchmarks/power.py.
-_COUNTED = 0.55  # what a run on the event that it found is worth, in runs on the best event
+_WORTH_ON_ONE_PAIR = 0.75  # of a run on the event that it found, in runs on the best event
+_WORTH_AMONG_PAIRS = 0.45
+_LEARNED_FROM = 0.6  # of its runs; the others judge what it has learned
 _STANDING_OUT = 1.5  # standard errors, beyond the largest that unrelated columns reach by chance
-_RARE_HITS = 20  # that a give-away needs in the search, to win against commoner events
+_RARE_HITS = 15  # that a give-away needs in the search, to win against commoner events
 _USEFUL_STRETCH = 3
 _MOST_RUNS = 1e13
+_SHARES = np.array([0.5, 0.3, 0.1])  # of the runs, that an audit may give to the likelier side
 
 
 class Effort(NamedTuple):
@@ -31,11 +34,20 @@ class Effort(NamedTuple):
     width: int = 1  # columns that it was chosen among
     stretch: int = 1  # steps between the inputs that it was chosen on
     capped: bool = False  # whether memory, and not the budget, limited the search
+    one_pair: bool = True
+    divisible: bool = False  # whether another event could have had the runs in another ratio
 
     @classmethod
-    def planned(cls, runs: float, alpha: float, width: int = 1) -> "Effort":
-        """What an audit with this budget and α spends at least, on one given pair or on many."""
-        return cls((int(runs * 0.26), int(runs * 0.26)), alpha * 0.6, runs * 0.03, width)
+    def planned(cls, runs: float, alpha: float, width: int = 1, one_pair: bool = False) -> "Effort":
+        """What an audit with this budget and α spends at least."""
+        side = int(runs * 0.26)
+        return cls((side, side), alpha * 0.6, runs * 0.03, width, one_pair=one_pair, divisible=True)
+
+    @property
+    def worth(self) -> float:
+        if self.searched == math.inf:
+            return 1.0
+        return _WORTH_ON_ONE_PAIR if self.one_pair else _WORTH_AMONG_PAIRS
 
 
 def _laplace(epsilons: np.ndarray) -> _Rates:
@@ -59,9 +71,10 @@ def _caught(claim: Claim, rates: _Rates, effort: Effort, *, symmetric: bool) -> 
 
     A `symmetric` one has such events in both orders, and the others may leak in the worse order.
     """
-    worth = _COUNTED if symmetric and effort.searched < math.inf else 1
-    trials = np.array([effort.trials, effort.trials[::-1]]).T[:, :, None, None]
-    sizes = np.maximum(np.floor(worth * trials), 1)
+    trials = np.array([effort.trials, effort.trials[::-1]]).T
+    if effort.divisible:
+        trials = sum(effort.trials) * np.array([_SHARES, 1 - _SHARES])
+    sizes = np.maximum(np.floor(trials[:, :, None, None] * (effort.worth if symmetric else 1)), 1)
     z = ndtri(POWER) / np.sqrt(2)  # on each of two independent sides
     hits = [
         np.clip(np.round(n * rate + luck * np.sqrt(n * rate * (1 - rate))), 0, n)
@@ -69,10 +82,11 @@ def _caught(claim: Claim, rates: _Rates, effort: Effort, *, symmetric: bool) -> 
     ]
     p_low = bounds.clopper_pearson(hits[0], sizes[0] + 0 * hits[0], effort.alpha)[0]
     q_high = bounds.clopper_pearson(hits[1], sizes[1] + 0 * hits[1], effort.alpha)[1]
-    orders = (claim.bound(p_low, q_high) > claim.limit).any(axis=2)
+    refuted = (claim.bound(p_low, q_high) > claim.limit).any(axis=2)
+    counted = refuted.any(axis=0) if symmetric or effort.divisible else refuted.all(axis=0)
     if symmetric:
-        return orders.any(axis=0) & _found(rates, effort)
-    return orders.all(axis=0) & (rates[0][:, 0] >= _RARE_HITS / max(effort.searched, 1e-9))
+        return counted & _found(rates, effort)
+    return counted & (rates[0][:, 0] >= _RARE_HITS / max(effort.searched * effort.worth, 1e-9))
 
 
 def _found(rates: _Rates, effort: Effort) -> np.ndarray:
@@ -82,9 +96,8 @@ def _found(rates: _Rates, effort: Effort) -> np.ndarray:
     pooled = (p + q) / 2
     separation = ((p - q) ** 2 / (2 * pooled * (1 - pooled) + 1e-300)).max(axis=1)
     needed = (math.sqrt(2 * math.log(max(effort.width, 1))) + _STANDING_OUT) ** 2
-    return separation >= needed / max(
-        effort.searched * min(effort.stretch, _USEFUL_STRETCH) ** 2, 1e-9
-    )
+    runs = _LEARNED_FROM * effort.searched * min(effort.stretch, _USEFUL_STRETCH) ** 2
+    return separation >= needed / max(runs, 1e-9)
 
 
 def _smallest(

@@ -172,7 +172,7 @@ def _object(value: Any, depth: int) -> Record | Unread:
     if parts is None:
         return Unread(
             kind,
-            f"is a value of type {kind}, which dpaudit cannot read. Return what it releases "
+            "is of a type that dpaudit cannot read. Return what it releases "
             "instead, as numbers, strings, arrays, lists, dicts, dataclasses or pandas objects: "
             "for example model.coef_, or list(generator).",
         )

@@ -123,19 +123,21 @@ def test_a_snapshot_outlives_changes_to_the_output():
     ],
 )
 def test_an_unreadable_part_is_named_with_what_to_return(output, path):
-    assert "Return what it releases" in flatten([snapshot(output)]).unread[path]
+    ((name, why),) = flatten([snapshot(output)]).unread.items()
+    assert name.startswith(f"{path} (")
+    assert "Return what it releases" in why
 
 
 def test_an_output_that_contains_itself_is_unread():
     loop = []
     loop += [loop, loop]
-    assert "contains itself" in flatten([snapshot(loop)]).unread["output"]
+    assert "contains itself" in flatten([snapshot(loop)]).unread["output (list)"]
 
 
 @pytest.mark.parametrize("make", [np.zeros, range, bytes, lambda n: dict.fromkeys(range(n))])
 def test_a_part_past_the_limit_is_unread_but_for_its_start_and_its_size(make):
     table = flatten([snapshot(make(MAX_COLUMNS + extra)) for extra in (1, 2)])
-    assert "the limit is" in table.unread["output"]
+    assert "the limit is" in table.unread["output (200,001 parts)"]
     assert table.unlike_first()[1]
     assert len(names_in(table)) < 2000
 

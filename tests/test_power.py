@@ -51,7 +51,7 @@ def test_runs_on_one_side_do_not_make_up_for_the_other(trials):
 
 
 def test_a_wider_output_needs_a_longer_search():
-    effort = Effort((10**6, 10**6), 0.01, searched=300)
+    effort = Effort((10**6, 10**6), 0.01, searched=500)
     assert power.suffices(PureDP(0.1), effort)
     assert not power.suffices(PureDP(0.1), effort._replace(width=1000))
 

@@ -89,7 +89,8 @@ class Rounds:
             for step in strategy.hurried(race, self._portion, lambda: self.source.drawn):
                 self._learn_from(step, look=False)
         # A time that cannot give a pass is spent only while a violation is in sight.
-        hopeful = power.Effort.planned(self.budget, self.alpha)._replace(searched=self.budget / 4)
+        planned = power.Effort.planned(self.budget, self.alpha, one_pair=self._one_pair)
+        hopeful = planned._replace(searched=self.budget / 4)
         short = clock.seconds is not None and not power.suffices(self.claim, hopeful)
         race.is_late = clock.first_look_is_over if short else clock.search_is_over
         for number, step in enumerate(strategy.search(race, self._portion)):
@@ -119,6 +120,14 @@ class Rounds:
     @property
     def _left(self) -> int:
         return self.budget - self.source.drawn
+
+    @property
+    def _recorded(self) -> bool:
+        return math.isfinite(self.source.available(self._first[0]))
+
+    @property
+    def _one_pair(self) -> bool:
+        return self.race.space.required == 1
 
     def _portion(self, share: float) -> int:
         """Small budgets need more of their runs for the search."""
@@ -210,8 +219,7 @@ class Rounds:
         """The best event on values, then those of the other kinds."""
         if not field:
             raise self._too_few("There were too few runs to search for an event. Raise --runs.")
-        recorded = math.isfinite(self.source.available(field[0].pair.first))
-        stages = ((6, False), (3, True)) if self.budget >= 20_000 and not recorded else ()
+        stages = ((6, False), (3, True)) if self.budget >= 20_000 and not self._recorded else ()
         for entrants, real in stages:
             playoff = Playoff(self.race, field, entrants, real=real)
             inputs = len(playoff.seats)
@@ -238,10 +246,7 @@ class Rounds:
         left = self._left
         for each, share in reversed(list(zip(chosen, shares, strict=True))):
             runs = left - sizes.total() if each is values else max(int(left * share), 2)
-            split = each.split(runs, self.judge)
-            if each is values:
-                split = self._with_power(split, share * self.certifier.unspent * 0.6)
-            sizes.update(dict(zip(each.pair.inputs, split, strict=True)))
+            sizes.update(dict(zip(each.pair.inputs, each.split(runs, self.judge), strict=True)))
         for data in sizes:
             if (available := self.source.available(data)) < math.inf:
                 sizes[data] = int(available)
@@ -283,14 +288,16 @@ class Rounds:
         # The playoff chooses among thresholds, and that is all there is to choose in one column.
         searched = race.searched + self._played_off * (race.varying == 1)
         capped = race.searched >= 0.9 * race.most_an_input and race.varying > 1
-        return power.Effort(trials, alpha, searched, race.varying, race.stretch, capped)
-
-    def _with_power(self, split: tuple[int, int], alpha: float) -> tuple[int, int]:
-        """Unequal sides suit the event that was found, and must not cost the audit its verdict."""
-        even = sum(split) // 2, sum(split) - sum(split) // 2
-        if split == even or power.suffices(self.claim, self._effort(split, alpha)):
-            return split
-        return even if power.suffices(self.claim, self._effort(even, alpha)) else split
+        return power.Effort(
+            trials,
+            alpha,
+            searched,
+            race.varying,
+            race.stretch,
+            capped,
+            one_pair=self._one_pair,
+            divisible=not self._recorded,
+        )
 
     def _fit_to_time(self, sizes: Counter[Input], chosen: list[Proposal]) -> None:
         """Before the trials are opened, so that no counted run has a say in their size."""

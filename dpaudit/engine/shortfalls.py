@@ -5,21 +5,17 @@ from collections.abc import Mapping
 from dpaudit import power
 from dpaudit.claims import Claim
 from dpaudit.errors import Fault
-from dpaudit.outputs import ROOT
 from dpaudit.sampling.clock import Clock
 
 _PARTS_NAMED = 3
 
 
 def unread_parts(unread: Mapping[str, str]) -> Fault:
-    """A part's name can hold a key, and so a cell of the data. It goes in the detail."""
-    (first, why), *others = unread.items()
-    if first == ROOT and not others:
-        return Fault(f"The mechanism's output {why}")
-    names = [first, *(path for path, _ in others)]
+    """A part's name, type or size can give a cell of the data away, so they go in the detail."""
+    names = list(unread)
     more = f", and {len(names) - _PARTS_NAMED:,} more" if len(names) > _PARTS_NAMED else ""
     return Fault(
-        f"Part of the mechanism's output {why}",
+        f"The mechanism's output, or a part of it, {unread[names[0]]}",
         f"Not read: {', '.join(names[:_PARTS_NAMED])}{more}.",
     )
 
@@ -42,7 +38,7 @@ def too_few_runs(
             f"{effort.width:,} parts of the output, with any number of runs. Audit fewer at a time."
         )
     made, width = f"{runs:,} runs", effort.width if effort else 1
-    if effort and max(effort.trials) > 4 * min(effort.trials):
+    if effort and not effort.divisible and max(effort.trials) > 4 * min(effort.trials):
         made += f", with {min(effort.trials):,} counted on one of the inputs,"
     among = f" in one of {width:,} parts of its output" if width > 100 else ""
     return (

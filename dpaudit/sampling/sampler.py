@@ -32,6 +32,7 @@ _ROUND, _ORDER, _EXAMINATION, _TIMING, _COMPARISON = range(5)  # separate famili
 _SECONDS_WORTH_WORKERS = 1.5
 _SECONDS_TO_COUNT = 5e-9  # for each number of an output, to score it
 _SECONDS_TO_LEARN = 1e-7  # the same, to learn from it; narrow outputs are mostly only counted
+_TELLING_RUNS = 8  # so many equal outputs are seldom those of noise that was drawn in advance
 _PILOT = 128  # a round is timed on two chunks a request, each with this fraction of its runs
 
 
@@ -82,6 +83,7 @@ class Sampler(Source):
             self._crew.isolated or isinstance(subject.function, Program)
         )
         self._drew: defaultdict[Input, set[bool]] = defaultdict(set)
+        self._has_run = False
         self._first_examined: Input | None = None
         if journal:
             journal.repeatable = lambda: self.repeatable
@@ -114,7 +116,9 @@ class Sampler(Source):
 
     def _note(self, chunk: Chunk, tally: Tally) -> None:
         self.clock.note(tally.seconds, tally.runs)
-        self._drew[chunk.input].add(tally.drew)
+        if tally.drew or (tally.runs >= _TELLING_RUNS and not tally.varied):
+            self._drew[chunk.input].add(tally.drew)
+        self._has_run = True
 
     @contextlib.contextmanager
     def _naming_the_input(self) -> Iterator[None]:
@@ -124,15 +128,15 @@ class Sampler(Source):
         except (Fault, UsageError) as error:
             chunk = self._crew.failed
             # After the first outputs, wrong usage is a matter of an input that the search chose.
-            if chunk is None or (isinstance(error, UsageError) and not self._drew):
+            if chunk is None or (isinstance(error, UsageError) and not self._has_run):
                 raise
             fault = error if isinstance(error, Fault) else Fault(str(error))
             message = fault.message
             if isinstance(fault, TimedOut):
                 limit = self._subject.timeout or chunk.limit
                 message = (
-                    f"A call of the mechanism had not returned after {limit:.3g} seconds. If it is "
-                    "only slow, give a longer --timeout."
+                    f"A call of the mechanism took longer than the timeout of {limit:.3g} seconds. "
+                    "If it is only slow, give a longer --timeout."
                 )
             self.failed_on = chunk.input
             named = "" if self._sensitive else f"The input was {plain.show(chunk.input.data)}."

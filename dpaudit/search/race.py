@@ -229,6 +229,7 @@ class Race:
         """Outputs will have more columns from now on, so new runs replace those that are held."""
         self._stale = set(self.samples)
         self.unread.pop(LAYOUT, None)
+        self.searched, self.stretch = 0, 1
         for arm in self.arms:
             arm.studied = min(arm.studied[0], 1), False
 

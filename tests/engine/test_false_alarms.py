@@ -8,8 +8,15 @@ import pytest
 import dpaudit
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PureDP
 from dpaudit.certify import Certifier
+from dpaudit.sampling.sampler import Sampler
 
 CONFIDENCE = 0.8
+
+
+@pytest.fixture(autouse=True)
+def _without_the_check_for_caches(monkeypatch):
+    """It can only withdraw an accusation, and costs a process for each."""
+    monkeypatch.setattr(Sampler, "require_no_memory", lambda *_: None)
 
 
 def laplace(data, *, rng, n_runs):

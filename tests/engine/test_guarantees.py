@@ -224,7 +224,7 @@ def test_a_pass_says_what_it_could_have_caught():
     result = audit(laplace)
     assert result.verdict == "no_violation_found"
     assert 1 < result.detectable.epsilon < 1.3
-    assert 0 < result.detectable.delta < 0.01
+    assert 0 < result.detectable.delta < 0.05
 
 
 @st.composite
