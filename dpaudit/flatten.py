@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ _LAST_ITEMS = 8
 _LAST_CHARACTERS = 32
 _MOST_REREADINGS = 3
 _MANY_ITEMS = 32  # from here, numbers of one type are read as an array
+_LABELLED = re.compile(rf"\b([A-Za-z_]{{1,32}})[ :=\"']{{1,4}}({NUMBER.pattern})", re.ASCII)
 _SELF_SPELT = frozenset({str, int, Label})  # equal keys of these types have one text
 _Members = dict[str, tuple[list[int], list[Any]]]  # for each key, its outputs and its values
 
@@ -85,6 +87,11 @@ def _one_number_type(rows: Sequence[Any]) -> type | None:
     return kind if not others and (kind in (float, bool) or kind in NUMPY_NUMBERS) else None
 
 
+def _first_of_each_type(items: Sequence[Any]) -> dict[str, Any]:
+    firsts = {getattr(item, "kind", type(item).__name__): item for item in reversed(items)}
+    return firsts if len(firsts) > 1 and len(items) > _LAST_ITEMS else {}
+
+
 def _groups(keys: list[Any], runs: np.ndarray, values: Sequence[Any]) -> Any:
     """(key, runs, values) for each distinct key."""
     distinct = dict.fromkeys(keys)
@@ -127,7 +134,7 @@ class _Reader:
         yield
         self._rereading -= 1
 
-    def _from_the_end(self, path: str) -> bool:
+    def _reads_again(self, path: str) -> bool:
         shallow = self._rereading <= _MOST_REREADINGS
         return (self._positional and shallow) or self._columns.is_wanted(path)
 
@@ -230,7 +237,7 @@ class _Reader:
         for _, its_runs, arrays in groups:
             stack = np.array(arrays)
             self.stacked(path, its_runs, stack, shape)
-            if not shape and self._from_the_end(f"{path}.flat[-"):
+            if not shape and self._reads_again(f"{path}.flat[-"):
                 last = stack.reshape(len(stack), arrays[0].size)[:, : -_LAST_ITEMS - 1 : -1].T
                 names = tuple(f"{path}.flat[{-1 - at}]" for at in range(len(last)))
                 self._columns.block(names, its_runs, last)
@@ -249,9 +256,21 @@ class _Reader:
         self._note_lengths(list(map(len, values)))
         self._in_order(path, runs, values)
         self._last_items(path, runs, values, 1 if self._rereading else _LAST_ITEMS)
+        if self._reads_again(f"first({path})"):
+            self._by_sign(f"first({path})", runs, list(map(_first_of_each_type, values)))
+
+    def _by_sign(self, path: str, runs: np.ndarray, found: list[dict[str, Any]]) -> None:
+        """Finds what stands between two stretches of changing length, by its type or its label."""
+        with self._columns.sparing(True), self._second_reading():
+            for sign in dict.fromkeys(itertools.chain.from_iterable(found)):
+                at = [position for position, each in enumerate(found) if sign in each]
+                name = f"{path}[{sign!r}]"
+                common = len(at) >= min(len(found), 2) and self._positional
+                if self._columns.needs(name) if common else self._columns.is_wanted(name):
+                    self.read(name, runs[at], [found[position][sign] for position in at])
 
     def _last_items(self, path: str, runs: np.ndarray, values: Sequence[Any], count: int) -> None:
-        if not self._from_the_end(f"{path}[-"):
+        if not self._reads_again(f"{path}[-"):
             return
         ends = [each[: -_LAST_ITEMS - 1 : -1] for each in values]
         with self._second_reading():
@@ -412,15 +431,19 @@ class _Reader:
             columns.bulk = max(columns.bulk, longest)
         if columns.needs(f"ord({path}[", names := _element_names(path, (longest,), "ord")):
             columns.table(names, runs, _code_points(letters), of)
-        if self._from_the_end(f"ord({path}[-"):
+        if self._reads_again(f"ord({path}[-"):
             last = _code_points([text[: -_LAST_CHARACTERS - 1 : -1] for text in letters])
             columns.table([f"ord({path}[{-1 - at}])" for at in range(len(last))], runs, last, of)
         if columns.needs(numbers := f"numbers({path})"):
             found = [list(map(float, NUMBER.findall(text))) for text in written]
             table = _padded(found)
             columns.table(_element_names(numbers, (len(table),)), runs, table, of)
-            if self._from_the_end(f"{numbers}[-"):
+            if self._reads_again(f"{numbers}[-"):
                 last = _padded([each[: -_LAST_ITEMS - 1 : -1] for each in found])
                 columns.table([f"{numbers}[{-1 - at}]" for at in range(len(last))], runs, last, of)
+        if self._reads_again(f"labelled({path})"):
+            labelled = [dict(_LABELLED.findall(text)) for text in written]
+            labelled = [{word: float(number) for word, number in each.items()} for each in labelled]
+            self._by_sign(f"labelled({path})", runs, [labelled[at] for at in of.tolist()])
         if columns.needs(f"template({path})"):
             add(f"template({path})", [columns.code(repr(NUMBER.sub("#", t))) for t in written])

@@ -12,7 +12,7 @@ import re
 import sys
 import uuid
 from collections import Counter, deque
-from collections.abc import Mapping, Set
+from collections.abc import ItemsView, Mapping, Reversible, Set, ValuesView
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Number, Real
@@ -74,13 +74,13 @@ def other_attributes(value: Any, parts: Parts) -> dict[str, Any]:
         return {}
     state: Any = object.__getstate__(value)  # the instance's dict, or that and its slots
     stored = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
-    library = type(value).__module__.partition(".")[0] in _KNOWN_LIBRARIES
-    hidden = library and not isinstance(value, BaseException)
-    return {
-        name: attribute
-        for name, attribute in stored.items()
-        if f".{name}" not in parts and not (hidden and name.startswith("_"))
-    }
+    names = [name for name in stored if f".{name}" not in parts]
+    if is_pandas(value, "DataFrame") or is_pandas(value, "Series"):
+        own = {*value._internal_names_set, "_attrs", "_name"}
+        names = [name for name in names if name not in own]
+    elif type(value).__module__.partition(".")[0] in _KNOWN_LIBRARIES:
+        names = [name for name in names if name[0] != "_" or isinstance(value, BaseException)]
+    return {name: stored[name] for name in names}
 
 
 def _fields(value: Any, names: Any) -> Parts:
@@ -136,6 +136,8 @@ def _frame(frame: Any) -> Parts:
 def _by_label(series: Any) -> Any:
     """Values by label where labels mean something, so that a missing group shifts no other."""
     labels = series.index.tolist()
+    if series.dtype.kind in "iu" and series.hasnans and (series.abs() >= 2**53).any():
+        series = series.astype(object)  # or they would become floats
     if series.index.equals(sys.modules["pandas"].RangeIndex(len(labels))):
         return series.to_numpy()
     if series.index.is_unique:
@@ -254,16 +256,32 @@ def _(moment: Any) -> Parts:
     return {"": int(moment.astype("int64")), ".dtype": str(moment.dtype)}
 
 
+@parts_of.register(Set)
+def _(members: Set[Any]) -> Parts:
+    if isinstance(members, ItemsView):  # its values need not be hashable
+        return {"": list(members)}
+    ordered = isinstance(members, Reversible)  # as a dict's keys are
+    return {"": set(members)} | ({".order": list(members)} if ordered else {})
+
+
+@parts_of.register(str)
+def _(text: str) -> Parts:
+    shown, held = str.__str__(str(text)), str.__str__(text)
+    return (
+        {"": shown} if shown == held or isinstance(text, enum.Enum) else {"": shown, ".text": held}
+    )
+
+
 def _read_as(types: Any, convert: Any, *attributes: str) -> None:
     parts_of.register(types, lambda value: {"": convert(value), **_fields(value, attributes)})
 
 
-_read_as(str | uuid.UUID | PurePath | datetime.time, lambda value: str.__str__(str(value)))
+_read_as(uuid.UUID | PurePath | datetime.time, str)
 _read_as(type | np.dtype | np.ufunc, repr)  # as exceptions carry them
 _read_as(bytes | bytearray | memoryview, bytes)
 _read_as(list, list)
 _read_as(deque, list, "maxlen")
 _read_as(range, list, "start", "stop", "step")
 _read_as(Mapping, dict)
-_read_as(Set, set)
+_read_as(ValuesView, list)
 _read_as(SimpleNamespace, vars)

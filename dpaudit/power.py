@@ -15,11 +15,12 @@ POWER = 0.8
 _Rates = tuple[np.ndarray, np.ndarray]
 # A search finds neither the best pair nor the best threshold. These numbers allow for that,
 # and were set by benchmarks/power.py.
-_WORTH_ON_ONE_PAIR = 0.75  # of a run on the event that it found, in runs on the best event
+_WORTH_ON_ONE_PAIR = 0.65  # of a run on the event that it found, in runs on the best event
 _WORTH_AMONG_PAIRS = 0.45
 _LEARNED_FROM = 0.6  # of its runs; the others judge what it has learned
 _STANDING_OUT = 1.5  # standard errors, beyond the largest that unrelated columns reach by chance
-_RARE_HITS = 15  # that a give-away needs in the search, to win against commoner events
+_RARE_HITS = 22  # that a give-away needs in the search, to win against commoner events
+_WARY = 1.6  # standard errors
 _USEFUL_STRETCH = 3
 _MOST_RUNS = 1e13
 _SHARES = np.array([0.5, 0.3, 0.1])  # of the runs, that an audit may give to the likelier side
@@ -86,7 +87,16 @@ def _caught(claim: Claim, rates: _Rates, effort: Effort, *, symmetric: bool) -> 
     counted = refuted.any(axis=0) if symmetric or effort.divisible else refuted.all(axis=0)
     if symmetric:
         return counted & _found(rates, effort)
-    return counted & (rates[0][:, 0] >= _RARE_HITS / max(effort.searched * effort.worth, 1e-9))
+    return counted & _noticed(claim, rates[0][:, 0], effort)
+
+
+def _noticed(claim: Claim, chances: np.ndarray, effort: Effort) -> np.ndarray:
+    """Whether the search would prefer a give-away to commoner events. Its own runs must show it."""
+    if effort.searched == math.inf:
+        return chances > 0
+    runs = max(effort.searched * effort.worth, 1)
+    seen = claim.bound(bounds.wilson(chances, runs, -_WARY), bounds.wilson(0.0, runs, _WARY))
+    return (chances * runs >= _RARE_HITS) & (seen > claim.limit)
 
 
 def _found(rates: _Rates, effort: Effort) -> np.ndarray:

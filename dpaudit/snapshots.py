@@ -83,17 +83,20 @@ def snapshot_batch(batch: Any, runs: int) -> Any:
 
 
 def _rows(table: Any) -> list[Any]:
-    """A row's label is part of its run's output, unless the labels only number the runs."""
-    if table.ndim == 1:
-        rows = table.tolist()
-    else:
-        unique = table if table.columns.is_unique else table.set_axis(column_labels(table), axis=1)
-        rows = unique.to_dict("records")
+    """What a batch holds beside its rows may depend on its size, so it is no run's output."""
     index = table.index
-    if index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index))):
-        return rows
-    labelled = zip(rows, index.tolist(), strict=True)
-    return [Record(type(row).__name__, {"": row, ".name": label}) for row, label in labelled]
+    numbered = index.is_unique or (index.dtype.kind in "iu" and not index.to_numpy().any())
+    if table.attrs or not numbered:
+        raise UsageError(
+            "The mechanism's batch has attrs, or labels that repeat, and they belong to no one run. "
+            "Put what each run releases in a column, and return reset_index(drop=True)."
+        )
+    if table.ndim == 2:
+        unique = table if table.columns.is_unique else table.set_axis(column_labels(table), axis=1)
+        return unique.to_dict("records")
+    if table.name is None:
+        return table.tolist()
+    return [Record(type(row).__name__, {"": row, ".name": table.name}) for row in table.tolist()]
 
 
 def _copy(value: Any, depth: int) -> Any:

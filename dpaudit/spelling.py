@@ -8,8 +8,9 @@ from decimal import Decimal
 from typing import Any
 
 NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-_LONG_OR_ZERO = re.compile(r"\.\d{12}|\d{6}\.\d{7}|\d{10}\.\d{3}|\.\d*[eE]|-0\.0", re.ASCII)
-_DIGITS = 6  # as many as single precision holds
+_LONG_OR_ZERO = re.compile(r"[\d.]{12}|\.\d*[eE]|-0\.0", re.ASCII)
+_SHORT = 10  # significant digits, up to which a number is taken as it is
+_DIGITS = 6  # that are kept of a longer one: as many as single precision holds
 _ZERO = 1e-11  # below this, a printed float is taken for the rounding error of a zero
 
 
@@ -32,14 +33,15 @@ def _rounded(match: re.Match[str]) -> str:
     number, digits = float(written), len(mantissa.lstrip("+-0.").replace(".", ""))
     if abs(number) < _ZERO and (exponent or digits or written[0] == "-"):
         return "0.0" if exponent or digits else written[1:]
-    if digits <= 12:
+    if digits <= _SHORT:
         return written
     # Past 17 digits, a number can say more than its float does.
     decimal = Decimal(written)
     unit = Decimal(1).scaleb(int(decimal.as_tuple().exponent))
     if digits > 17 and abs(Decimal(number) - decimal) > unit:
         return written
-    return repr(_to_digits(_to_digits(number, 12), _DIGITS))  # twice, or low bits would break ties
+    tidy = _to_digits(number, 12)  # first, or low bits would break ties
+    return repr(tidy if tidy == _to_digits(tidy, _SHORT) else _to_digits(tidy, _DIGITS))
 
 
 def _to_digits(number: float, digits: int) -> float:

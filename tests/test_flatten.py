@@ -137,7 +137,7 @@ def test_an_output_that_contains_itself_is_unread():
 @pytest.mark.parametrize("make", [np.zeros, range, bytes, lambda n: dict.fromkeys(range(n))])
 def test_a_part_past_the_limit_is_unread_but_for_its_start_and_its_size(make):
     table = flatten([snapshot(make(MAX_COLUMNS + extra)) for extra in (1, 2)])
-    assert "the limit is" in table.unread["output (200,001 parts)"]
+    assert "the limit is" in table.unread["output (200,002 parts)"]
     assert table.unlike_first()[1]
     assert len(names_in(table)) < 2000
 
@@ -177,12 +177,21 @@ def test_keys_and_letters_do_not_show_low_bits(spell):
         lambda n: np.ma.array([n, n], mask=True),
         lambda n: np.ma.array([[0, n], [0, n]], mask=[[False, True]] * 2),
         lambda n: pd.DataFrame([[n, 0], [n, 0]], columns=["a", "a"]),
-        lambda n: pd.Series([0, 0], index=[n, n]),
+        lambda n: pd.Series([0, 0], name=n),
     ],
 )
 def test_no_part_of_a_batch_is_dropped(batch):
     first, second = (flatten(snapshot_batch(batch(n), 2)) for n in (5, 6))
     assert first.digest(2) != second.digest(2)
+
+
+def test_what_belongs_to_no_run_of_a_batch_is_refused():
+    noted = pd.Series([0, 0], index=[1, 2])
+    assert snapshot_batch(noted, 2) == [0, 0]
+    noted.attrs["count"] = 5
+    for batch in (noted, pd.Series([0, 0], index=[5, 5])):
+        with pytest.raises(UsageError, match="no one run"):
+            snapshot_batch(batch, 2)
 
 
 @pytest.mark.parametrize("batch", [1.0, np.float64(1), "abc", [1, 2], np.zeros((1, 3))])

@@ -34,13 +34,15 @@ def too_few_runs(
         return _advice(claim, alpha, clock, runs, 1)
     if effort and effort.capped and power.suffices(claim, effort._replace(searched=1e18)):
         return (
-            f"The search would probably miss even twice the claimed leak in one of "
-            f"{effort.width:,} parts of the output, with any number of runs. Audit fewer at a time."
+            "The search would probably miss even twice the claimed leak in one of so many parts of "
+            "the output, with any number of runs. Audit fewer at a time."
         )
     made, width = f"{runs:,} runs", effort.width if effort else 1
     if effort and not effort.divisible and max(effort.trials) > 4 * min(effort.trials):
         made += f", with {min(effort.trials):,} counted on one of the inputs,"
-    among = f" in one of {width:,} parts of its output" if width > 100 else ""
+    elif clock.slow:
+        made += ", of which slow inputs left few for the search,"
+    among = " in one of so many parts" if width > 100 else ""  # their number may be a cell's value
     return (
         f"{made} are too few: they would probably miss even a mechanism with twice the claimed "
         f"{claim.symbol if claim.measure != 'share' else 'ε'}{among}. "

@@ -16,7 +16,7 @@ _LEAST_CALL_SECONDS = 2
 _LEAST_SECONDS = 5  # a shorter time sets the runs, and is enforced as this one
 _START_AND_REPORT = 3  # seconds that a command takes before and after its audit
 _OVERRUN = 5  # times its share, at which a chunk of the search is cut short
-_LEAST_ALLOWANCE = 0.25  # less than this is mostly the noise of the clock
+_ROUND_SHARE = 0.3  # of the time, that the chunks of a round may take whatever their share
 _TIMING_SHARE, _FIRST_LOOK_SHARE, _SEARCH_SHARE = 0.1, 0.25, 0.65  # of the time that is allowed
 _SLOW_CALL = 1e-3  # seconds, beside which learning and counting cost little
 _CALLS_TO_SPREAD = 200  # that compare workers with each other, and are no runs of the audit
@@ -39,7 +39,7 @@ class Clock:
         self.slow: set[Input] = set()  # inputs on which a chunk was cut short
         self._allowed = math.inf if seconds is None else _allowed(seconds)
         self._began = time.monotonic()
-        self._slowest: float | None = None
+        self._slowest = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -55,24 +55,26 @@ class Clock:
         return max(self.left, self._allowed / 10)
 
     def note(self, seconds: float, runs: int) -> None:
-        """Loading the mechanism takes at most a quarter of the time, however long it was."""
-        if self._slowest is None:
-            self._began += max(self.elapsed - seconds - self._allowed / 4, 0)
-        self._slowest = max(self._slowest or 0.0, seconds / max(runs, 1))
+        self._slowest = max(self._slowest, seconds / max(runs, 1))
 
-    def call_limit(self) -> float:
-        least = max(_SLOWER_CALLS * (self._slowest or 0), CALL_SECONDS)
-        if not self.stated:
-            return least
-        left = self._allowed if self._slowest is None else self.left
-        return min(least, max(left, _OVERRUN * (self._slowest or 0), _LEAST_CALL_SECONDS))
+    def call_limit(self, expected: float = 0.0) -> float:
+        """`expected` is for a call that makes many runs."""
+        slowest = max(self._slowest, expected)
+        limit = max(_SLOWER_CALLS * slowest, CALL_SECONDS)
+        left = self.left if self.call_seconds else self._allowed
+        return (
+            min(limit, max(left, _OVERRUN * slowest, _LEAST_CALL_SECONDS)) if self.stated else limit
+        )
 
     @property
     def timing_seconds(self) -> float:
         return _TIMING_SHARE * self._allowed
 
     def plan(self, call_seconds: float, cores: int) -> None:
+        """Loading and warming up count for at most a quarter of the time, however long."""
         assert self.seconds is not None
+        self._began += max(self.elapsed - self._allowed / 4, 0)
+        self._slowest = call_seconds
         self.call_seconds, self._usable_cores = call_seconds, cores
         self.cores = cores if self._calls_in(self.seconds) > 2 * _CALLS_TO_SPREAD else 1
 
@@ -106,9 +108,9 @@ class Clock:
         self.has_cut |= over
         return over
 
-    def allowance(self, runs: int) -> float:
-        """The seconds after which a chunk of the search stops. Only a few inputs were timed."""
+    def allowance(self, runs: int, chunks: int) -> float:
+        """When one of a round's chunks stops, in seconds. Only a few inputs were timed."""
         if self.seconds is None:
             return math.inf
-        share = max(_OVERRUN * runs * self.call_seconds, _LEAST_ALLOWANCE)
+        share = max(_OVERRUN * runs * self.call_seconds, _ROUND_SHARE * self._allowed / chunks)
         return min(share, max(_SEARCH_SHARE * self._allowed - self.elapsed, 0))

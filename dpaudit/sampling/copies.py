@@ -27,12 +27,17 @@ from dpaudit.sampling.source import Tally
 from dpaudit.sampling.workers import Parcel, Worker
 
 _COPIES = 16  # so many agree on one remembered coin in under 1 audit in 100
-_SECONDS_FOR_COPIES = 0.3
+_LEAST_COPIES = 3
+_SECONDS_FOR_COPIES = 0.5
+_SLOW_LOAD = 1.0  # seconds, past which a mechanism is not loaded again
+_REPEATS = 28  # fresh noise gives an unusual output so often in a row with probability under 2⁻²⁸
+_TELLING_RUNS = 16  # with fewer, hit rates could show nothing
 _MISFIRE = 1e-8  # of `overdispersed` in one check; an audit makes at most three
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _repeatable: set[str] = set()  # what this process has compared already
 
 Runner = Callable[[Chunk], Tally]
+_Copy = list[list[Tally]]  # for each time that it made the checks, a tally for each
 
 
 class Copies:
@@ -52,6 +57,7 @@ class Copies:
                 replace(parcel, loaders=imported + parcel.loaders)
             )
         self._workers: list[Worker] = []
+        self._loads_slowly = False
 
     def close(self) -> None:
         while self._workers:
@@ -67,40 +73,61 @@ class Copies:
         if self._digest(key) in _repeatable:
             return True
         for copy in self._run(self._as_given, [list(checks)]):
-            for ours, theirs in zip(map(at_home, checks), copy, strict=True):
-                assert ours.outputs is not None and theirs.outputs is not None
-                if not streams.alike(ours.outputs, theirs.outputs):
-                    return False
+            if not _alike(list(map(at_home, checks)), copy):
+                return False
             _repeatable.add(self._digest(key))
         return True
 
-    def remembers(self, checks: Sequence[Chunk], at_home: Runner) -> bool:
-        """Whether what the checks' event reads depends on the calls that came before."""
-        names = columns_of(checks[0].ladders[0].score.features)
+    def remembers(self, checks: Sequence[Chunk], at_home: Runner, calls: float) -> bool | None:
+        """Whether what the checks' event reads depends on the calls that came before.
 
-        def same(first: Sequence[Tally], second: Sequence[Tally]) -> bool:
-            pairs = ((a.outputs, b.outputs) for a, b in zip(first, second, strict=True))
-            return all(a and b and streams.alike(a, b, names) for a, b in pairs)
-
-        def after_other_calls(numbers: range, worker: int = 0) -> list[list[Tally]]:
-            scripts = [[*_earlier_calls(checks, number), *checks] for number in numbers]
-            return [each[len(checks) :] for each in self._run(self._as_imported, scripts, worker)]
-
-        if not (copies := after_other_calls(range(_COPIES))):
+        About so many `calls` may go to a mechanism that shows no sign of it. None where there is no
+        copy to compare with.
+        """
+        if self._loads_slowly:  # and has been compared once
             return False
-        here, again = (list(map(at_home, checks)) for _ in range(2))
-        # The first copy stands apart, since loading a module twice can change how it behaves.
-        first, *reloaded = copies
-        if not same(here, again):  # then copies are compared by their hit rates
-            hits = np.array([[t.hits[0] for t in copy] for copy in reloaded])
-            runs = np.full(len(reloaded), checks[0].runs)
-            flat = hits.reshape(len(reloaded), -1) if reloaded else None
-            return flat is not None and independence.overdispersed(flat, runs, _MISFIRE)
-        if not all(same(reloaded[0], copy) for copy in reloaded[1:]):
-            return True
-        # A copy may be set up in another way than the original, but not than another copy.
-        others = [] if same(here, first) else after_other_calls(range(_COPIES, _COPIES + 1), 1)
-        return not all(same(first, other) for other in others)
+        same = partial(_alike, names=columns_of(checks[0].ladders[0].score.features))
+        here = list(map(at_home, checks))
+
+        def steady(times: int) -> bool:
+            return all(same(here, list(map(at_home, checks))) for _ in range(times))
+
+        def disagree(copies: list[_Copy], repeats: int) -> bool:
+            # The first copy stands apart, since loading a module twice can change how it behaves.
+            first, *reloaded = (copy[0] for copy in copies)
+            if not all(same(reloaded[0], other) for other in reloaded[1:]):
+                return True
+            # A copy may be set up in another way than the original, but not than another copy.
+            others = [] if same(here, first) else self._copies(checks, [_COPIES], repeats, worker=1)
+            return any(not any(same(first, each) for each in other) for other in others)
+
+        repeats = min(int(calls / sum(each.runs for each in checks) / _LEAST_COPIES), _REPEATS)
+        if steady(1):
+            if not (copies := self._copies(checks, range(_COPIES), 1)):
+                return None
+            if not disagree(copies, 1):
+                return False
+            # A generator of the mechanism's own can give equal outputs a few times, but not always.
+            repeats = _REPEATS if steady(_REPEATS) else repeats
+        if repeats * checks[0].runs < _TELLING_RUNS:
+            return False
+        if not (copies := self._copies(checks, range(_COPIES), repeats)):
+            return None
+        if repeats == _REPEATS and all(same(copy[0], each) for copy in copies for each in copy):
+            return disagree(copies, repeats)
+        hits = [np.sum([[t.hits[0][0] for t in each] for each in c], axis=0) for c in copies[1:]]
+        runs = np.full(len(hits), repeats * checks[0].runs)
+        return len(hits) > 1 and independence.overdispersed(np.array(hits), runs, _MISFIRE)
+
+    def _copies(
+        self, checks: Sequence[Chunk], numbers: Sequence[int], repeats: int, worker: int = 0
+    ) -> list[_Copy]:
+        """Each copy makes other calls first, and then the checks so many times."""
+        scripts = [[*_earlier_calls(checks, number), *list(checks) * repeats] for number in numbers]
+        made = self._run(self._as_imported, scripts, worker)
+        self._loads_slowly |= 0 < len(made) < min(len(scripts), _LEAST_COPIES)
+        size = len(checks)
+        return [[each[at : at + size] for at in range(size, len(each), size)] for each in made]
 
     def _digest(self, key: str) -> str:
         return hashlib.blake2b(self._as_given + key.encode()).hexdigest()
@@ -116,6 +143,11 @@ class Copies:
         except (Fault, UsageError, OSError, AssertionError):  # a daemon may have no children
             self.close()
         return []
+
+
+def _alike(first: Sequence[Tally], second: Sequence[Tally], names: tuple[str, ...] = ()) -> bool:
+    pairs = ((a.outputs, b.outputs) for a, b in zip(first, second, strict=True))
+    return all(a and b and streams.alike(a, b, names) for a, b in pairs)
 
 
 def _earlier_calls(checks: Sequence[Chunk], number: int) -> list[Chunk]:
@@ -138,21 +170,29 @@ def _in_copies(parcel: bytes, scripts: list[list[Chunk]]) -> list[list[Tally]]:
     copies: list[list[Tally]] = []
     for script in scripts:
         try:
+            began = time.monotonic()
             caller = pickle.loads(parcel).unpack()
+            # The first load also imports libraries, and later ones do not.
+            slow = time.monotonic() - began > _SLOW_LOAD * (1 if copies else 2.5)
             copies.append(list(map(caller.run, script)))
         except Exception:  # loading can raise anything, above all for a second time
             break
         finally:
-            _forget_users_modules(known)
+            for name in _users_modules(known):
+                del sys.modules[name]
         deadline = deadline or time.monotonic() + _SECONDS_FOR_COPIES
-        if len(copies) >= 3 and time.monotonic() > deadline:
+        if slow or (len(copies) >= _LEAST_COPIES and time.monotonic() > deadline):
             break
     return copies
 
 
-def _forget_users_modules(known: set[str]) -> None:
-    for name in sys.modules.keys() - known:
-        file = vars(sys.modules[name]).get("__file__") if sys.modules[name] else None
-        ours = name.partition(".")[0] in ("dpaudit", "dpaudit_mechanisms")
-        if file and file.endswith(".py") and not (ours or file.startswith(_LIBRARIES)):
-            del sys.modules[name]
+def _users_modules(known: set[str]) -> list[str]:
+    """Those that have been imported since, and are no installed library's."""
+    files = {
+        name: getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+        for name in sys.modules.keys() - known
+        if name.partition(".")[0] not in ("dpaudit", "dpaudit_mechanisms")
+    }
+    return [
+        n for n, file in files.items() if file.endswith(".py") and not file.startswith(_LIBRARIES)
+    ]

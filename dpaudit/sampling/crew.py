@@ -54,6 +54,7 @@ class Crew:
         self._caller = Caller(
             function, subject.params, sensitive=subject.sensitive, in_worker=False
         )
+        self.batched = self._caller.batched
         self.isolated = isolate or subject.timeout is not None
         self.workers = [Worker()] if self.isolated else []
         self.on_executor = False

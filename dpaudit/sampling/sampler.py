@@ -33,6 +33,12 @@ _SECONDS_WORTH_WORKERS = 1.5
 _SECONDS_TO_COUNT = 5e-9  # for each number of an output, to score it
 _SECONDS_TO_LEARN = 1e-7  # the same, to learn from it; narrow outputs are mostly only counted
 _TELLING_RUNS = 8  # so many equal outputs are seldom those of noise that was drawn in advance
+_SECONDS_A_CHECK = 1 / 800  # for each run that it needs at least
+_SECONDS_TO_COMPARE = 0.3
+_NOT_COPIED = (
+    "The mechanism could not be loaded in a new process, so it was not checked for a cache of "
+    "answers, which would look like a leak."
+)
 _PILOT = 128  # a round is timed on two chunks a request, each with this fraction of its runs
 
 
@@ -104,6 +110,7 @@ class Sampler(Source):
     def _chunk(self, data: Input, runs: int, *seed: int, keep: bool = False) -> Chunk:
         """A program limits its own silences."""
         own_limit = isinstance(self._subject.function, Program) and not self.clock.stated
+        expected = self._cost * runs if self._crew.batched and self._timed_runs else 0.0
         return Chunk(
             data,
             runs,
@@ -111,7 +118,7 @@ class Sampler(Source):
             keep=keep,
             width=self._width,
             positional=self.positional,
-            limit=math.inf if own_limit else self.clock.call_limit(),
+            limit=math.inf if own_limit else self.clock.call_limit(expected),
         )
 
     def _note(self, chunk: Chunk, tally: Tally) -> None:
@@ -233,13 +240,16 @@ class Sampler(Source):
             replace(self._chunk(data, runs, _COMPARISON, side, keep=True), ladders=(ladder,))
             for side, data in enumerate(pair.inputs)
         ]
+        calls = max(self.budget / 10, _SECONDS_TO_COMPARE / self._cost)
         with self._round():
-            remembers = stopped_drawing or self._copies.remembers(checks, self._crew.at_home)
+            remembers = stopped_drawing or self._copies.remembers(checks, self._crew.at_home, calls)
+        if remembers is None and _NOT_COPIED not in self.notes:
+            self.notes.append(_NOT_COPIED)
         if remembers:
             raise Dependent(
-                "The runs are not independent: the mechanism remembers its answers or its noise "
-                "from one call to the next, and that cannot be told from a leak. Audit the "
-                "function behind the cache, or clear the cache in each call."
+                "The runs are not independent: the mechanism remembers its answers, or random "
+                "numbers that it drew once, and that cannot be told from a leak. Audit the "
+                "function behind the cache, and draw all random numbers in each call."
             )
 
     def repeats_elsewhere(self, pair: Pair) -> bool:
@@ -272,7 +282,7 @@ class Sampler(Source):
     def _interleaved(self, requests: Sequence[Request]) -> list[Chunk]:
         """All inputs advance together, in a random order, so that no state can favour one."""
         order = np.random.default_rng([self._seed, _ORDER, self._rounds])
-        placed = []
+        placed, count = [], sum(len(request.chunk_sizes()) for request in requests)
         for number, request in enumerate(requests):
             sizes = request.chunk_sizes()
             # Chunks this small could share noise within a batch and not show it.
@@ -285,7 +295,7 @@ class Sampler(Source):
                     ladders=request.ladders,
                     keep=request.keep,
                     singly=singly,
-                    allowance=math.inf if request.certifies else self.clock.allowance(size),
+                    allowance=math.inf if request.certifies else self.clock.allowance(size, count),
                 )
                 placed.append(((index + offset) / len(sizes), chunk))
         return [chunk for _, chunk in sorted(placed, key=lambda entry: entry[0])]
@@ -402,10 +412,14 @@ class Sampler(Source):
         runs = self._runs_to_compare(least=16)
         return [self._chunk(each, runs, _COMPARISON, keep=True) for each in inputs]
 
+    @property
+    def _cost(self) -> float:
+        """The seconds of a run, on average."""
+        return max(self._seconds / self._timed_runs, 1e-9) if self._timed_runs else 0.01
+
     def _runs_to_compare(self, least: int) -> int:
-        cost = self._seconds / self._timed_runs if self._timed_runs else 0.01
         most = max(least, 2**17 // max(self._width, 64))
-        return int(np.clip(least / 800 / max(cost, 1e-9), least, most))
+        return int(np.clip(least * _SECONDS_A_CHECK / self._cost, least, most))
 
     def _objection(self, checks: list[Chunk], here: list[Outputs], recruits: list[Worker]) -> str:
         copies = self._on_each(recruits, checks)

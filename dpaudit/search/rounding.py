@@ -42,6 +42,7 @@ def blurs_of(sides: Sequence[np.ndarray], glimpse: np.ndarray, scale: float) -> 
     # Integers plus a half are float32 numbers too, but only because they have so few digits.
     few_digits = ((finite * 1024) == np.floor(finite * 1024)).all(axis=1)
     half = (finite == finite.astype(np.float16)).all(axis=1)
+    half &= np.count_nonzero(sizes[:, 1:] > sizes[:, :-1], axis=1) > 8  # or it may be chance
     relative = np.where(few_digits | ~single, DOUBLE.relative, np.where(half, HALF, SINGLE))
     # A result can carry the rounding error of larger numbers, or of a narrower type, before it.
     repeats = ~whole & (

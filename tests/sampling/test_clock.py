@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import dpaudit
-from dpaudit.sampling import clock
+from dpaudit.sampling import clock, watchdog
 
 
 @pytest.fixture
@@ -74,6 +74,25 @@ def test_a_result_that_the_time_cut_short_is_not_called_repeatable(taking):
     assert taking.now < 1.25 * 30
     assert result.runs < result.settings["runs"]
     assert not result.repeatable
+
+
+def test_a_slow_first_call_does_not_cost_the_default_budget_its_verdict(taking):
+    calls = []
+    result = audit(taking(lambda _: calls.append(0) or (20 if len(calls) == 1 else 1e-3)))
+    assert (result.verdict, result.repeatable) == ("no_violation_found", True)
+
+
+def test_a_batch_may_take_as_long_as_its_runs(taking, monkeypatch):
+    def steady(data, *, rng, n_runs):
+        taking.now += n_runs * 0.05
+        calls[-1].append(n_runs * 0.05)
+        return len(data) + rng.laplace(size=n_runs)
+
+    calls = []
+    monkeypatch.setattr(watchdog.Watchdog, "renew", lambda self: calls.append([self._limit]))
+    audit(steady, pair=([0], [0, 0]), runs=100_000)
+    assert max(seconds for _, seconds in calls) > clock.CALL_SECONDS
+    assert all(seconds < limit for limit, seconds in calls)
 
 
 def looping(data, *, rng):

@@ -2,9 +2,12 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -111,6 +114,23 @@ def test_a_cache_of_the_true_answer_hides_no_leak():
 )
 def test_no_noise_is_still_a_violation(noise):
     assert audit(lambda data, rng: len(data) + noise(rng)).verdict == "violated"
+
+
+def test_a_slow_mechanism_with_a_coin_of_its_own_is_still_accused():
+    def own_coin(bit):
+        time.sleep(0.001)
+        return bit ^ (secrets.randbelow(100) < 3)
+
+    for seed in range(3):
+        result = audit(own_coin, domain=None, neighbors=Local(values=[0, 1]), runs=600, seed=seed)
+        assert result.verdict == "violated"
+
+
+def test_a_violation_says_when_no_copy_could_be_made():
+    lock = threading.Lock()
+    result = audit(lambda data: len(data) + lock.locked())
+    assert result.verdict == "violated"
+    assert any("not checked for a cache" in note for note in result.notes)
 
 
 def test_a_module_that_the_caller_has_set_up_is_still_accused(tmp_path, monkeypatch):

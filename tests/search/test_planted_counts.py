@@ -32,8 +32,12 @@ def token(rng):
     return rng.bytes(6).hex()
 
 
-def with_attribute(holder, value):
-    holder.extra = value
+def stretch(rng):
+    return noise(rng, rng.integers(8, 40)).tolist()
+
+
+def with_attribute(holder, value, name="extra"):
+    setattr(holder, name, value)
     return holder
 
 
@@ -95,6 +99,9 @@ LEAVES = {
     "bare categorical": lambda n, rng: pd.Categorical([-1], [-1, n]),
     "category of an index": lambda n, rng: pd.Series([0], pd.CategoricalIndex([-1], [-1, n])),
     "unused level": lambda n, rng: pd.Series(0, pd.MultiIndex.from_product([[-1, n], [0]]))[:1],
+    "order of keys": lambda n, rng: dict.fromkeys("ab" if n % 2 else "ba").keys(),
+    "middle of a log": lambda n, rng: f"{stretch(rng)} rows={n} {stretch(rng)}",
+    "long integer beside NA": lambda n, rng: pd.Series([2**60 + n, None], dtype="Int64"),
     "capacity": lambda n, rng: collections.deque([0], maxlen=n + 1),
 }
 # Each puts a value somewhere, beside noise.
@@ -102,6 +109,8 @@ PLACES = {
     "list": lambda x, rng: [noise(rng), x],
     "long tuple": lambda x, rng: (*noise(rng, 40).tolist(), x),
     "end of a ragged list": lambda x, rng: [*noise(rng, rng.integers(60)).tolist(), x],
+    "middle of a list": lambda x, rng: [*stretch(rng), Release(x), *stretch(rng)],
+    "private attribute": lambda x, rng: with_attribute(pd.Series([0]), x, "_extra"),
     "dict": lambda x, rng: {"noisy": noise(rng), 0.1 * 3: x},
     "random key": lambda x, rng: {token(rng): x},
     "last of random keys": lambda x, rng: {rng.random(): 0, int(rng.integers(2**40)): x},
@@ -196,6 +205,15 @@ def test_the_name_of_an_unread_part_is_withheld_from_a_sensitive_result():
     assert result.verdict == "inconclusive"
     assert "cannot read" in result.reason
     assert "Ada" not in result.to_json()
+
+
+def test_the_size_of_an_unread_part_is_withheld_too():
+    def by_dollar(table, *, rng):
+        return np.zeros(487_214) + noise(rng)
+
+    with pytest.raises(UsageError, match="too large") as refusal:
+        audit(by_dollar, neighbors=None, data=pd.DataFrame({"pay": [30, 40, 487_213]}))
+    assert "487" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("output", [object(), np.zeros(MAX_COLUMNS + 1)], ids=["opaque", "long"])

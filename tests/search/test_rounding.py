@@ -32,9 +32,10 @@ def residue_of_sums(data):
         lambda data, value: 1 + residue_of_sums(data) * (value % 1 < 0.02),
         lambda data, value: f"off by {residue_of_sums(data)}",
         lambda data, value: f"off by {residue_of_sums(data):.2f}",
+        lambda data, value: f"${25000.12 + 1e4 * residue_of_sums(data)}",
         lambda data, value: {0.5 + residue_of_sums(data): "median"},
     ],
-    ids=["zero", "scaled", "single", "sums", "one", "atom", "rare", "text", "sign", "key"],
+    ids=["zero", "scaled", "single", "sums", "one", "atom", "rare", "text", "sign", "$", "key"],
 )
 def test_a_field_that_is_constant_but_for_rounding_is_no_leak(field):
     def mechanism(data, *, rng):
@@ -79,3 +80,7 @@ def test_a_small_number_beside_a_large_one_is_still_read(small):
         return [rng.laplace(scale=3), small(len(data), rng)]
 
     assert audit(mechanism, size=1).verdict == "violated"
+
+
+def test_a_count_over_a_power_of_two_is_not_taken_for_half_precision():
+    assert audit(lambda data: len(data) / 4096, size=1500, runs=500).verdict == "violated"
