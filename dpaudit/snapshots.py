@@ -88,8 +88,8 @@ def _rows(table: Any) -> list[Any]:
     numbered = index.is_unique or (index.dtype.kind in "iu" and not index.to_numpy().any())
     if table.attrs or not numbered:
         raise UsageError(
-            "The mechanism's batch has attrs, or labels that repeat, and they belong to no one run. "
-            "Put what each run releases in a column, and return reset_index(drop=True)."
+            "The mechanism's batch has attrs, or labels that repeat, and they belong to no one "
+            "run. Put what each run releases in a column, and return reset_index(drop=True)."
         )
     if table.ndim == 2:
         unique = table if table.columns.is_unique else table.set_axis(column_labels(table), axis=1)

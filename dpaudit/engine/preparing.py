@@ -107,8 +107,9 @@ def _neighbors(
 ) -> "tuple[Relation, list[Pair] | None, Table | None]":
     if settings.data is None:
         return *settings.relation_for(entry, params), None
+    from dpaudit.engine.column_use import columns_used
     from dpaudit.engine.tables import given_pair, table_for
 
-    table = table_for(settings, entry.neighbors_for(params))
+    table = table_for(settings, entry.neighbors_for(params), columns_used(entry.function, params))
     pairs = None if settings.pair is None else [given_pair(table, *two_inputs(settings.pair))]
     return table.relation, pairs, table

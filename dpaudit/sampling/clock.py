@@ -39,7 +39,7 @@ class Clock:
         self.slow: set[Input] = set()  # inputs on which a chunk was cut short
         self._allowed = math.inf if seconds is None else _allowed(seconds)
         self._began = time.monotonic()
-        self._slowest = 0.0
+        self._slowest = self._spent = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -71,9 +71,10 @@ class Clock:
         return _TIMING_SHARE * self._allowed
 
     def plan(self, call_seconds: float, cores: int) -> None:
-        """Loading and warming up count for at most a quarter of the time, however long."""
+        """Loading and warming up count only against a stated time, for at most a quarter."""
         assert self.seconds is not None
-        self._began += max(self.elapsed - self._allowed / 4, 0)
+        self._spent = min(self.elapsed, self._allowed / 4 if self.stated else 0)
+        self._began = time.monotonic() - self._spent
         self._slowest = call_seconds
         self.call_seconds, self._usable_cores = call_seconds, cores
         self.cores = cores if self._calls_in(self.seconds) > 2 * _CALLS_TO_SPREAD else 1
@@ -82,7 +83,7 @@ class Clock:
         """One after another. The other time is for imports, learning and errors of the plan."""
         allowed = _allowed(seconds)
         slow = self.call_seconds > _SLOW_CALL
-        planned = 0.8 * allowed - 0.5 if slow else min(0.6 * allowed, allowed - 3)
+        planned = 0.8 * allowed - max(self._spent, 0.5) if slow else min(0.6 * allowed, allowed - 3)
         return min(planned, (0.9 if slow else 0.72) * seconds) / self.call_seconds
 
     def runs_in(self, seconds: float) -> float:

@@ -156,3 +156,13 @@ def test_no_marker_leaves_several_audits_whose_workers_fail(cli, tmp_path):
     assert run.status == 2
     assert [result["sensitive"] for result in run.json] == [True, True]
     assert not any(marker in (run.out + run.err).replace(",", "") for marker in MARKERS)
+
+
+def by_town(table, *, rng):
+    return int((table["Town"] == "Leeds").sum() + rng.geometric(0.6) - rng.geometric(0.6))
+
+
+def test_a_header_like_its_rows_is_one_if_the_mechanism_asks_for_a_column(tmp_path):
+    (tmp_path / "t.csv").write_text("Name,Town\nAnn,Leeds\nBob,Hull\nCy,York\n")
+    result = dpaudit.audit(by_town, data=tmp_path / "t.csv", epsilon=1, runs=2000, seed=1, jobs=1)
+    assert result.verdict == "no_violation_found"

@@ -88,7 +88,7 @@ def test_a_batch_may_take_as_long_as_its_runs(taking, monkeypatch):
         calls[-1].append(n_runs * 0.05)
         return len(data) + rng.laplace(size=n_runs)
 
-    calls = []
+    calls, taking.now = [], 1.0
     monkeypatch.setattr(watchdog.Watchdog, "renew", lambda self: calls.append([self._limit]))
     audit(steady, pair=([0], [0, 0]), runs=100_000)
     assert max(seconds for _, seconds in calls) > clock.CALL_SECONDS

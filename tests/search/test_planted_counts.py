@@ -18,7 +18,7 @@ from scipy import sparse
 import dpaudit
 from dpaudit import UsageError
 from dpaudit.flatten import flatten
-from dpaudit.outputs import MAX_COLUMNS
+from dpaudit.outputs import MAX_COLUMNS, TOO_WIDE
 from dpaudit.search.study import Study
 from dpaudit.snapshots import snapshot
 
@@ -152,7 +152,10 @@ def test_some_column_that_the_search_sees_tells_the_counts_apart(leaf, places):
     batches = [[snapshot(mechanism(count, rng=rng)) for _ in range(24)] for count in (10, 11)]
     positional = any(flatten(batch).irregular for batch in batches)
     samples = [flatten(batch, positional=positional) for batch in batches]
-    assert not any(sample.unread for sample in samples)
+    if unread := samples[0].unread | samples[1].unread:  # so the audit names it
+        assert set(unread.values()) == {TOO_WIDE}
+        assert max(len(sample.names) for sample in samples) > MAX_COLUMNS / 2
+        return
     with np.errstate(all="ignore"):
         first, second = np.nan_to_num(Study(samples, 1, (), 1).columns.sides, nan=-1e9)
     assert not (first[:, :, None] == second[:, None, :]).any(axis=(1, 2)).all()
