@@ -39,7 +39,8 @@ class Clock:
         self.slow: set[Input] = set()  # inputs on which a chunk was cut short
         self._allowed = math.inf if seconds is None else _allowed(seconds)
         self._began = time.monotonic()
-        self._slowest = self._spent = 0.0
+        self._slowest = self._spent = self._seconds = 0.0
+        self._runs = 0
 
     @property
     def elapsed(self) -> float:
@@ -56,10 +57,11 @@ class Clock:
 
     def note(self, seconds: float, runs: int) -> None:
         self._slowest = max(self._slowest, seconds / max(runs, 1))
+        self._seconds, self._runs = self._seconds + seconds, self._runs + runs
 
-    def call_limit(self, expected: float = 0.0) -> float:
-        """`expected` is for a call that makes many runs."""
-        slowest = max(self._slowest, expected)
+    def call_limit(self, runs: int) -> float:
+        """For a call that makes so many runs."""
+        slowest = max(self._slowest, runs * self._seconds / max(self._runs, 1))
         limit = max(_SLOWER_CALLS * slowest, CALL_SECONDS)
         left = self.left if self.call_seconds else self._allowed
         return (
@@ -75,7 +77,7 @@ class Clock:
         assert self.seconds is not None
         self._spent = min(self.elapsed, self._allowed / 4 if self.stated else 0)
         self._began = time.monotonic() - self._spent
-        self._slowest = call_seconds
+        self._slowest, self._seconds, self._runs = call_seconds, call_seconds, 1
         self.call_seconds, self._usable_cores = call_seconds, cores
         self.cores = cores if self._calls_in(self.seconds) > 2 * _CALLS_TO_SPREAD else 1
 

@@ -110,7 +110,6 @@ class Sampler(Source):
     def _chunk(self, data: Input, runs: int, *seed: int, keep: bool = False) -> Chunk:
         """A program limits its own silences."""
         own_limit = isinstance(self._subject.function, Program) and not self.clock.stated
-        expected = self._cost * runs if self._crew.batched and self._timed_runs else 0.0
         return Chunk(
             data,
             runs,
@@ -118,7 +117,9 @@ class Sampler(Source):
             keep=keep,
             width=self._width,
             positional=self.positional,
-            limit=math.inf if own_limit else self.clock.call_limit(expected),
+            limit=math.inf
+            if own_limit
+            else self.clock.call_limit(runs if self._crew.batched else 1),
         )
 
     def _note(self, chunk: Chunk, tally: Tally) -> None:
