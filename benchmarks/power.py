@@ -74,7 +74,7 @@ def row(name, setting, seeds, times):
         f"{runs:,}",
         f"{twice:.0%}",
         f"{bound:.3g}: {caught:.0%}",
-        f"{delta:.2g}: {rare:.0%}",
+        f"{delta:.2g}: {rare:.0%}" if delta < 1 else "none",
     )
 
 

@@ -85,7 +85,9 @@ class Clock:
         """One after another. The other time is for imports, learning and errors of the plan."""
         allowed = _allowed(seconds)
         slow = self.call_seconds > _SLOW_CALL
-        planned = 0.8 * allowed - max(self._spent, 0.5) if slow else min(0.6 * allowed, allowed - 3)
+        planned = (
+            0.8 * allowed - max(self._spent, 0.5) if slow else min(0.5 * allowed, allowed - 3.2)
+        )
         return min(planned, (0.9 if slow else 0.72) * seconds) / self.call_seconds
 
     def runs_in(self, seconds: float) -> float:

@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import pickle
 import sys
-import sysconfig
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from dpaudit.errors import Fault, UsageError
 from dpaudit.features import columns_of
 from dpaudit.sampling import streams
 from dpaudit.sampling.calling import Chunk
-from dpaudit.sampling.loading import load
+from dpaudit.sampling.loading import LIBRARIES, load
 from dpaudit.sampling.source import Tally
 from dpaudit.sampling.workers import Parcel, Worker
 
@@ -33,7 +32,6 @@ _SLOW_LOAD = 1.0  # seconds, past which a mechanism is not loaded again
 _REPEATS = 28  # fresh noise gives an unusual output so often in a row with probability under 2⁻²⁸
 _TELLING_RUNS = 16  # with fewer, hit rates could show nothing
 _MISFIRE = 1e-8  # of `overdispersed` in one check; an audit makes at most three
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _repeatable: set[str] = set()  # what this process has compared already
 
 Runner = Callable[[Chunk], Tally]
@@ -194,5 +192,5 @@ def _users_modules(known: set[str]) -> list[str]:
         if name.partition(".")[0] not in ("dpaudit", "dpaudit_mechanisms")
     }
     return [
-        n for n, file in files.items() if file.endswith(".py") and not file.startswith(_LIBRARIES)
+        n for n, file in files.items() if file.endswith(".py") and not file.startswith(LIBRARIES)
     ]

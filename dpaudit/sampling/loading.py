@@ -23,6 +23,7 @@ from dpaudit import registry
 from dpaudit.errors import UsageError, suggest
 
 Function = Callable[..., Any]
+LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _folders: set[Path] = set()  # that targets have come from
 
 

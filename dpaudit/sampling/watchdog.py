@@ -2,22 +2,36 @@
 
 import contextlib
 import faulthandler
+import itertools
 import math
 import os
 import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from dpaudit.sampling.loading import LIBRARIES
+
 _Timer = Callable[[float], None]  # set to so many seconds; 0 stops it
+_OURS = str(Path(__file__).parent)
 _OWN_WORK_SECONDS = 30  # more than reading and counting one batch ever takes
 
 
 class Overdue(BaseException):
     """Raised inside a call that is past its limit. No `except Exception` of the user's stops it."""
+
+
+def place_of_hang(frames: Sequence[tuple[str, Any, str]]) -> str:
+    """From the file, line and function of each frame, innermost first. The user's own is named."""
+    called = list(itertools.takewhile(lambda frame: not frame[0].startswith(_OURS), frames))
+    own = [frame for frame in called if not frame[0].startswith(LIBRARIES)]
+    return "".join(
+        f"It was in {name} ({Path(file).name}, line {line})."
+        for file, line, name in (own or frames)[:1]
+    )
 
 
 class Watchdog:
@@ -76,8 +90,8 @@ def _alarm() -> Iterator[_Timer]:
     places: list[str] = []
 
     def ring(_: int, frame: Any) -> None:
-        at = traceback.extract_stack(frame, limit=1)[0]
-        places.append(f"It was in {at.name} ({Path(at.filename).name}, line {at.lineno}).")
+        stack = reversed(traceback.extract_stack(frame))
+        places.append(place_of_hang([(at.filename, at.lineno, at.name) for at in stack]))
         raise Overdue(places[0])
 
     def timer(seconds: float) -> None:

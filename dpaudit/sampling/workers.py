@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
-from pathlib import Path
 from typing import Any
 
 import loky
@@ -28,6 +27,7 @@ from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.descendants import Mark, is_alive
 from dpaudit.sampling.loading import Function, describe_exception
 from dpaudit.sampling.source import Tally
+from dpaudit.sampling.watchdog import place_of_hang
 
 _ENVIRONMENT = {
     # Each worker has one core.
@@ -149,10 +149,9 @@ class Worker:
         last_words = self._last_words()
         if timeout := re.search(r"^Timeout \(.*\)!\n(?s:.*)", last_words, re.MULTILINE):
             frames = re.findall(r'File "(.*)", line (\d+) in (.*)', timeout[0].split("\n\n")[-1])
-            where = "".join(
-                f"It was in {n} ({Path(f).name}, line {at})." for f, at, n in frames[:1]
+            return TimedOut(
+                "A call of the mechanism took longer than the timeout.", place_of_hang(frames)
             )
-            return TimedOut("A call of the mechanism took longer than the timeout.", where)
         status = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
         ending = f" with {status[1]}" if status else ""
         ours = ("dpaudit", "loky", "runpy", "multiprocessing", "Extension modules")

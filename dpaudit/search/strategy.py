@@ -59,7 +59,8 @@ def promises_violation(race: Race, learn_from: Callable[[Step], None]) -> bool:
     for runs in _CLOSER_LOOKS:
         if (missing := 2 * runs - sum(map(race.held, arm.inputs))) > 0:
             learn_from(Step(missing + 2, only=[arm]))
-        if arm.apartness(lane) < _NEARLY_APART:
+        unstudied = arm.studied[0] < 1.7 * runs  # the time ran out
+        if unstudied or arm.apartness(lane) < _NEARLY_APART:
             return False
     return True
 

@@ -5,7 +5,7 @@ The mechanisms here move a clock of their own, so that no test depends on the ma
 
 import re
 import signal
-import time
+import threading
 
 import numpy as np
 import pandas as pd
@@ -98,7 +98,7 @@ def test_a_batch_may_take_as_long_as_its_runs(taking, monkeypatch):
 def looping(data, *, rng):
     while np.isnan(data).any():
         try:
-            time.sleep(0.01)
+            threading.Event().wait(0.01)
         except Exception:
             continue
     return len(data) + rng.laplace()
