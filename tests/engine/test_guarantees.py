@@ -224,7 +224,13 @@ def test_a_pass_says_what_it_could_have_caught():
     result = audit(laplace)
     assert result.verdict == "no_violation_found"
     assert 1 < result.detectable.epsilon < 1.3
-    assert 0 < result.detectable.delta < 0.05
+    delta = result.detectable.delta
+    assert 0 < delta < 0.1
+
+    def giving_away(data, *, rng):
+        return 1e6 + 1e3 * data[0] if rng.random() < delta else laplace(data, rng=rng)
+
+    assert audit(giving_away).verdict == "violated"
 
 
 @st.composite
