@@ -4,6 +4,7 @@ Every function takes numbers or arrays. SciPy and statsmodels are imported on us
 `dpaudit list` and the workers need claims but no statistics.
 """
 
+import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,7 +25,8 @@ def clopper_pearson(hits: Numbers, trials: Numbers, alpha: Numbers) -> tuple[Num
 
     shape = np.broadcast(hits, trials, alpha).shape
     k, n, level = (np.broadcast_to(x, shape).astype(float).ravel() for x in (hits, trials, alpha))
-    low, high = proportion_confint(k, n, alpha=level, method="beta")
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # they are checked
+        low, high = proportion_confint(k, n, alpha=level, method="beta")
     # The tails are incomplete beta functions (DLMF 8.17.5).
     low = _checked(low, betainc, k, n - k + 1, level / 2, widest=0.0)
     high = _checked(high, betaincc, k + 1, n - k, level / 2, widest=1.0)
