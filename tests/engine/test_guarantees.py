@@ -17,6 +17,7 @@ from dpaudit.certify import Certifier
 from dpaudit.engine.preparing import prepare
 from dpaudit.engine.settings import Settings
 from dpaudit.sampling import source
+from dpaudit.sampling.sampler import Sampler
 
 ON_REALS = PureDP(1, ideal_arithmetic=True)
 
@@ -47,25 +48,40 @@ def logging(folder, generator_for):
 
 @pytest.mark.parametrize("stop_early", [False, True])
 def test_no_run_both_chooses_and_certifies(stop_early, monkeypatch):
-    seen, frozen_after = set(), {}
+    """Each finding is counted again here, from runs that were new when its event was fixed."""
+
+    def numbered(data, *, rng):
+        return data[0] + rng.laplace(scale=0.5), rng.random()
+
+    def numbers_of(outputs):
+        return outputs.take(("output[1]",))[0].tolist()
+
+    runs_seen, seen_at_opening, counted = [], {}, []
     add, opened = source.Tally.add, Certifier.open
 
-    def recording_open(self, pair, ladder, looks, origin):
-        frozen_after[id(ladder)] = ladder, set(seen)
-        return opened(self, pair, ladder, looks, origin)
+    def recording_open(self, pair, ladder, *rest):
+        seen_at_opening[ladder] = len(runs_seen)
+        return opened(self, pair, ladder, *rest)
 
     def recording_add(self, outputs, ladders, keep):
-        values = set(outputs.values[0].tolist())
-        for ladder in ladders:
-            assert values.isdisjoint(frozen_after.get(id(ladder), (None, ()))[1])
-        seen.update(values)
+        runs_seen.extend(numbers_of(outputs))
+        counted.extend((each, outputs.owning()) for each in ladders if each in seen_at_opening)
         add(self, outputs, ladders, keep)
 
     monkeypatch.setattr(Certifier, "open", recording_open)
     monkeypatch.setattr(source.Tally, "add", recording_add)
-    result = audit(lambda data, rng: data[0] + rng.laplace(scale=0.5), stop_early=stop_early)
+    monkeypatch.setattr(Sampler, "require_no_memory", lambda *_: None)  # its runs certify nothing
+    result = audit(numbered, stop_early=stop_early)
     assert result.verdict == "violated"
-    assert frozen_after
+    for finding in result.findings:
+        event, recounts = finding.event, []
+        for ladder, before in seen_at_opening.items():
+            if ladder.score == event.score and event.threshold in ladder.thresholds:
+                batches = [outputs for each, outputs in counted if each is ladder]
+                fresh = {value for outputs in batches for value in numbers_of(outputs)}
+                fresh -= set(runs_seen[:before])
+                recounts.append((len(fresh), sum(event.holds(each).sum() for each in batches)))
+        assert (sum(finding.trials), sum(finding.hits)) in recounts
 
 
 def test_workers_do_not_replay_a_generator_in_a_closure(tmp_path):
