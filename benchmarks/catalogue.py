@@ -10,7 +10,7 @@ from tables import print_table
 from truths import TRUTHS
 
 import dpaudit
-from dpaudit.report import words
+from dpaudit.result import words
 
 PAGE = Path(__file__).parents[1] / "docs" / "catalogue.md"
 HEADER = "entry", "what it is", "claim", "truth", "certified", "verdict"

@@ -11,7 +11,7 @@ from tables import print_table
 
 import dpaudit
 from dpaudit import L1, AddRemove, ApproxDP, Local, PureDP, Replace
-from dpaudit.report.words import summary
+from dpaudit.result.words import summary
 
 
 def threshold_claim():

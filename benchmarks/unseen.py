@@ -8,7 +8,7 @@ from tables import print_table
 from unseen_case import informed_bound
 
 import dpaudit
-from dpaudit.report.words import summary
+from dpaudit.result.words import summary
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("set", help="first, second or third")

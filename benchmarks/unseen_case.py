@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpaudit.claims import Claim
-from dpaudit.counts import Counts
-from dpaudit.neighbors import Relation
+from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.neighbors import Relation
+from dpaudit.stats.counts import Counts
 
 COUNTING_SHARE = 0.7
 BATCH = 2_000

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.random import Generator
 from unseen_case import Case, integer_noise
 
-from dpaudit.claims import ZCDP, ApproxDP, GaussianDP, PureDP
-from dpaudit.neighbors import L1, AddRemove, Linf, Local, Replace
+from dpaudit.privacy.claims import ZCDP, ApproxDP, GaussianDP, PureDP
+from dpaudit.privacy.neighbors import L1, AddRemove, Linf, Local, Replace
 
 CITIES = ["lima", "oslo", "pune", "suva"]
 TAGS = ["billing", "login", "refund", "shipping"]

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 from unseen_case import Case, integer_noise
 
-from dpaudit.claims import ZCDP, ApproxDP, GaussianDP, PureDP
-from dpaudit.neighbors import L1, AddRemove, Linf, Local, Replace
+from dpaudit.privacy.claims import ZCDP, ApproxDP, GaussianDP, PureDP
+from dpaudit.privacy.neighbors import L1, AddRemove, Linf, Local, Replace
 
 LIE_CHANCE = 1 / (1 + math.e)  # of randomised response at ε = 1
 PRODUCTS = [f"sku-{number:03}" for number in range(150)]

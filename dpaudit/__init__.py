@@ -4,45 +4,48 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dpaudit.accounting import as_claim as as_claim
-    from dpaudit.claims import ZCDP as ZCDP
-    from dpaudit.claims import ApproxDP as ApproxDP
-    from dpaudit.claims import Claim as Claim
-    from dpaudit.claims import GaussianDP as GaussianDP
-    from dpaudit.claims import PrivacyProfile as PrivacyProfile
-    from dpaudit.claims import PureDP as PureDP
-    from dpaudit.composition import compose as compose
-    from dpaudit.domains import Domain as Domain
-    from dpaudit.engine.canaries import audit_canaries as audit_canaries
-    from dpaudit.engine.preparing import audit as audit
-    from dpaudit.engine.samples import audit_samples as audit_samples
+    from dpaudit.audits.canaries import audit_canaries as audit_canaries
+    from dpaudit.audits.preparing import audit as audit
+    from dpaudit.audits.samples import audit_samples as audit_samples
     from dpaudit.errors import UsageError as UsageError
-    from dpaudit.neighbors import L1 as L1
-    from dpaudit.neighbors import AddRemove as AddRemove
-    from dpaudit.neighbors import Linf as Linf
-    from dpaudit.neighbors import Local as Local
-    from dpaudit.neighbors import Replace as Replace
-    from dpaudit.registry import mechanism as mechanism
-    from dpaudit.registry import registered as registered
+    from dpaudit.privacy.accounting import as_claim as as_claim
+    from dpaudit.privacy.claims import ZCDP as ZCDP
+    from dpaudit.privacy.claims import ApproxDP as ApproxDP
+    from dpaudit.privacy.claims import Claim as Claim
+    from dpaudit.privacy.claims import GaussianDP as GaussianDP
+    from dpaudit.privacy.claims import PrivacyProfile as PrivacyProfile
+    from dpaudit.privacy.claims import PureDP as PureDP
+    from dpaudit.privacy.domains import Domain as Domain
+    from dpaudit.privacy.neighbors import L1 as L1
+    from dpaudit.privacy.neighbors import AddRemove as AddRemove
+    from dpaudit.privacy.neighbors import Linf as Linf
+    from dpaudit.privacy.neighbors import Local as Local
+    from dpaudit.privacy.neighbors import Replace as Replace
+    from dpaudit.privacy.registry import mechanism as mechanism
+    from dpaudit.privacy.registry import registered as registered
     from dpaudit.report.frames import to_dataframe as to_dataframe
-    from dpaudit.result import Finding as Finding
+    from dpaudit.report.pages import to_html as to_html
     from dpaudit.result import Result as Result
+    from dpaudit.result.model import Finding as Finding
+    from dpaudit.sampling.composition import compose as compose
     from dpaudit.testing import assert_private as assert_private
 
 # Names load on first use, so that workers, `--help` and the pytest plugin import next to nothing.
 _EXPORTS = {
-    "accounting": ["as_claim"],
-    "claims": ["ApproxDP", "Claim", "GaussianDP", "PrivacyProfile", "PureDP", "ZCDP"],
-    "composition": ["compose"],
-    "domains": ["Domain"],
-    "engine.preparing": ["audit"],
-    "engine.canaries": ["audit_canaries"],
-    "engine.samples": ["audit_samples"],
+    "audits.canaries": ["audit_canaries"],
+    "audits.preparing": ["audit"],
+    "audits.samples": ["audit_samples"],
     "errors": ["UsageError"],
-    "neighbors": ["AddRemove", "L1", "Linf", "Local", "Replace"],
-    "registry": ["mechanism", "registered"],
+    "privacy.accounting": ["as_claim"],
+    "privacy.claims": ["ApproxDP", "Claim", "GaussianDP", "PrivacyProfile", "PureDP", "ZCDP"],
+    "privacy.domains": ["Domain"],
+    "privacy.neighbors": ["AddRemove", "L1", "Linf", "Local", "Replace"],
+    "privacy.registry": ["mechanism", "registered"],
     "report.frames": ["to_dataframe"],
-    "result": ["Finding", "Result"],
+    "report.pages": ["to_html"],
+    "result": ["Result"],
+    "result.model": ["Finding"],
+    "sampling.composition": ["compose"],
     "testing": ["assert_private"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from dpaudit import redaction, testing
+from dpaudit import testing
+from dpaudit.support import redaction
 
 if TYPE_CHECKING:
     from dpaudit.result import Result
@@ -68,7 +69,7 @@ class _Ledger:
         self._folder = Path(config.invocation_params.dir, folder) if folder else None
 
     def observe(self, result: "Result") -> list[tuple[str, str]]:
-        from dpaudit.report import words
+        from dpaudit.result import words
 
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0] or result.name
         facts = [f"claimed {result.claim}", f"certified {words.certified(result, result.claim)}"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from dpaudit.errors import INTERRUPTED, UsageError
-from dpaudit.redaction import echo, hiding_data, vouched
+from dpaudit.support.redaction import echo, hiding_data, vouched
 
 if TYPE_CHECKING:
     from dpaudit.result import Result
@@ -41,8 +41,8 @@ def assert_private(
     most `false_alarm_rate`, 10⁻⁶ by default. Passing is evidence, and no proof of privacy.
     """
     __tracebackhide__ = True
-    from dpaudit.engine.preparing import audit
-    from dpaudit.report import words
+    from dpaudit.audits.preparing import audit
+    from dpaudit.result import words
 
     harness = harnesses[-1]
     keywords["confidence"] = _confidence(false_alarm_rate, keywords.get("confidence"))

@@ -12,8 +12,8 @@ from dpaudit.cli.exits import finish_uninterrupted, interrupts_held
 from dpaudit.errors import INTERRUPTED, UsageError
 
 if TYPE_CHECKING:
+    from dpaudit.audits.auditing import Audit
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.engine.auditing import Audit
     from dpaudit.result import Result
 
 TARGET_HELP = "A registered name, package.module:function or path/file.py:function."
@@ -30,9 +30,9 @@ def audit(
     **flags: Any,
 ) -> int:
     """Test a mechanism's claim, and certify lower bounds on its ε and δ."""
+    from dpaudit.audits.settings import Settings
     from dpaudit.cli.delivery import Delivery
     from dpaudit.cli.several import pages_in_workers, prepare_sparing, run_several
-    from dpaudit.engine.settings import Settings
 
     delivery = Delivery(flags)
     settings = Settings.of(shared.keywords(flags))
@@ -56,7 +56,7 @@ def audit(
 
 def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
     """The checkpoint stays until the result is saved."""
-    from dpaudit.report import words
+    from dpaudit.result import words
 
     with contextlib.ExitStack() as stack:
         checkpoint = None
@@ -67,7 +67,7 @@ def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
 
             try:
                 with interrupts_held():
-                    from dpaudit.engine.resuming import checkpoint_for
+                    from dpaudit.audits.resuming import checkpoint_for
 
                     checkpoint = stack.enter_context(checkpoint_for(prepared, must_exist=True))
                 result = prepared.run(isolate=True, progress=progress, checkpoint=checkpoint)
@@ -89,7 +89,7 @@ def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
 
 
 def _auditable() -> list[str]:
-    from dpaudit.registry import registered
+    from dpaudit.privacy.registry import registered
 
     names = []
     for name, entry in sorted(registered().items()):

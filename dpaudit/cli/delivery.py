@@ -11,8 +11,9 @@ from dpaudit.cli import paths, status, terminal
 from dpaudit.cli.exits import finish_uninterrupted
 from dpaudit.errors import UsageError
 from dpaudit.files.writing import check_writable, write_atomically
-from dpaudit.report import saving, words
-from dpaudit.result import Result, worst_exit_status
+from dpaudit.report import saving
+from dpaudit.result import Result, words
+from dpaudit.result.model import worst_exit_status
 
 Pages = Callable[[Sequence[Result]], Iterable[str | Exception]]  # for each result, in order
 

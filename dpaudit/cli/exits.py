@@ -7,8 +7,8 @@ from typing import Any
 
 import typer
 
-from dpaudit import interrupts
 from dpaudit.cli import paths, status
+from dpaudit.support import interrupts
 
 _SECONDS_TO_KEEP_RESULTS = 3  # Ctrl-C pressed twice in a row counts once
 

@@ -102,7 +102,7 @@ def taking(shared: list[inspect.Parameter]) -> Callable[[Command], Command]:
 
 def keywords(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as Python values."""
-    from dpaudit.domains import parse_values
+    from dpaudit.privacy.domains import parse_values
 
     given = {
         name: value for name, value in flags.items() if value is not None and value is not False

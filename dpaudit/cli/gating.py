@@ -39,13 +39,13 @@ def gate(
     **flags: Any,
 ) -> int:
     """Fail if a claim is violated or loosened, or a recorded witness leaks more than it did."""
+    from dpaudit.audits.settings import Settings
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.engine.settings import Settings
     from dpaudit.files.writing import write_atomically
     from dpaudit.gate import publishing
     from dpaudit.gate.config import read
     from dpaudit.gate.running import Gate
-    from dpaudit.report.words import printable
+    from dpaudit.result.words import printable
 
     settings = Settings.of({name: flags[name] for name in ("seed", "jobs")})
     run = Gate(read(config), settings.seed_or_fresh(), update=update, only=only or ())

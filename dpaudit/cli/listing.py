@@ -7,13 +7,13 @@ from dpaudit.cli.terminal import say
 from dpaudit.errors import UsageError
 
 if TYPE_CHECKING:
-    from dpaudit.registry import Registration
+    from dpaudit.privacy.registry import Registration
 
 
 def list_mechanisms() -> int:
     """List the registered mechanisms, with their claims, neighbours and parameters."""
-    from dpaudit.registry import REQUIRED, registered
-    from dpaudit.report.words import printable
+    from dpaudit.privacy.registry import REQUIRED, registered
+    from dpaudit.result.words import printable
 
     for name, entry in sorted(registered().items()):
         defaults = entry.parameters.items()

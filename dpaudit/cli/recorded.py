@@ -22,8 +22,8 @@ def samples(
     **flags: Any,
 ) -> int:
     """Test a claim on outputs that were recorded elsewhere."""
+    from dpaudit.audits.samples import audit_samples
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.engine.samples import audit_samples
 
     delivery = Delivery(flags)
     return delivery.one(audit_samples(first, second, **shared.keywords(flags)))
@@ -35,8 +35,8 @@ def canaries(
     **flags: Any,
 ) -> int:
     """Test a claim on one training run, with canaries included by fair coins."""
+    from dpaudit.audits.canaries import audit_canaries
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.engine.canaries import audit_canaries
 
     delivery = Delivery(flags)
     return delivery.one(audit_canaries(file, **shared.keywords(flags)))

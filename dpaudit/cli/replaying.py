@@ -30,8 +30,8 @@ def replay(
     from dpaudit.cli.delivery import Delivery
     from dpaudit.cli.several import prepare_sparing
     from dpaudit.gate import replaying
-    from dpaudit.report.words import printable
     from dpaudit.result import Result
+    from dpaudit.result.words import printable
 
     try:
         stored = Result.from_json(file.read_bytes(), str(file))

@@ -28,8 +28,8 @@ def report(
     """Draw reports from stored results, with an index for several."""
     from dpaudit.cli import delivery
     from dpaudit.files.writing import check_writable, write_atomically
-    from dpaudit.report import saving, words
-    from dpaudit.result import load_results
+    from dpaudit.report import saving
+    from dpaudit.result import load_results, words
 
     results = [result for file in files for result in load_results(file)]
     if len(results) > _MOST_RESULTS:

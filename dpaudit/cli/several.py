@@ -6,22 +6,21 @@ import multiprocessing.util
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dpaudit import interrupts
+from dpaudit.audits.auditing import Audit
+from dpaudit.audits.preparing import prepare
+from dpaudit.audits.settings import Settings
 from dpaudit.cli import paths, terminal
 from dpaudit.cli.delivery import Delivery, page_of
 from dpaudit.cli.exits import finish_uninterrupted
-from dpaudit.engine.auditing import Audit
-from dpaudit.engine.batch import in_workers, shared_confidence
-from dpaudit.engine.preparing import prepare
-from dpaudit.engine.settings import Settings
 from dpaudit.errors import INTERRUPTED, Fault, UsageError
-from dpaudit.report import words
-from dpaudit.result import Result
+from dpaudit.result import Result, words
 from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.descendants import Mark
+from dpaudit.sampling.pool.batch import in_workers, shared_confidence
+from dpaudit.sampling.pool.workers import start_trackers
 from dpaudit.sampling.program import Program
-from dpaudit.sampling.source import Use
-from dpaudit.sampling.workers import start_trackers
+from dpaudit.stats.tallies import Use
+from dpaudit.support import interrupts
 
 Job = tuple[str | None, Settings, str | None]  # a target, its settings, and a name for it
 Outcome = Result | Fault | UsageError

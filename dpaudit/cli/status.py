@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from dpaudit import interrupts
 from dpaudit.cli import terminal
 from dpaudit.errors import Fault, UsageError
+from dpaudit.support import interrupts
 
 _status = 3  # if the process ended now
 _is_the_command = False  # and not a program that has imported this module

@@ -26,9 +26,9 @@ def sweep(
     **flags: Any,
 ) -> int:
     """Show certified beside claimed as one parameter changes."""
+    from dpaudit.audits.settings import Settings
     from dpaudit.cli.delivery import Delivery
     from dpaudit.cli.several import pages_in_workers, run_several
-    from dpaudit.engine.settings import Settings
     from dpaudit.files.spreadsheet import to_csv
     from dpaudit.files.writing import write_atomically
     from dpaudit.report.frames import to_dataframe

@@ -36,7 +36,7 @@ def say(text: str) -> None:
 def complain(text: str) -> None:
     """On stderr. Never fails."""
     try:
-        from dpaudit.report.words import printable
+        from dpaudit.result.words import printable
     except BaseException:  # it needs NumPy, whose failure may be the complaint
         _write(sys.stderr, "".join(f"{ascii(line)[1:-1]}\n" for line in text.split("\n")))
     else:
@@ -78,7 +78,7 @@ def progress_bar(name: str) -> Iterator[Callable[[int, int, str], None]]:
     from rich import progress
     from rich.console import Console
 
-    from dpaudit.report.words import printable
+    from dpaudit.result.words import printable
 
     columns = (
         progress.TextColumn("{task.description}", markup=False),
@@ -111,7 +111,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from dpaudit.report.words import printable
+    from dpaudit.result.words import printable
 
     columns = (Column(Text(printable(title)), overflow="fold") for title in header)
     table = Table(*columns, box=None, pad_edge=False)

@@ -8,15 +8,16 @@ from typing import Any
 
 import msgspec
 
-from dpaudit import plain
-from dpaudit.claims import AnyClaim
-from dpaudit.counts import Counts
-from dpaudit.domains import Domain
 from dpaudit.errors import UsageError
-from dpaudit.events import Event
 from dpaudit.files.writing import write_atomically
-from dpaudit.neighbors import AnyRelation
-from dpaudit.result import Kind, parse_stored
+from dpaudit.outputs.events import Event
+from dpaudit.privacy.claims import AnyClaim
+from dpaudit.privacy.domains import Domain
+from dpaudit.privacy.inputs import Kind
+from dpaudit.privacy.neighbors import AnyRelation
+from dpaudit.result.storage import parse_stored
+from dpaudit.stats.counts import Counts
+from dpaudit.support import plain
 
 FORMAT = 1
 _REMEDY = "Restore it from version control, or delete it and run `dpaudit gate --update`."

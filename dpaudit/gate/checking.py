@@ -10,24 +10,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dpaudit import interrupts
-from dpaudit.claims import Claim
-from dpaudit.counts import Counts
-from dpaudit.engine import recounting
-from dpaudit.engine.preparing import prepare
-from dpaudit.engine.recounting import Recount
-from dpaudit.engine.settings import MOST_RUNS
+from dpaudit.audits import recounting
+from dpaudit.audits.preparing import prepare
+from dpaudit.audits.recounting import Recount
+from dpaudit.audits.settings import MOST_RUNS
 from dpaudit.errors import INTERRUPTED, Dependent, Fault
-from dpaudit.gate import comparing, leaks, progress
+from dpaudit.gate import comparing, leaks
 from dpaudit.gate.baseline import Record, Witness
 from dpaudit.gate.drafts import drafts_of
+from dpaudit.gate.jobs import Job, save_progress
 from dpaudit.gate.outcomes import Outcome
-from dpaudit.gate.running import Job
-from dpaudit.neighbors import TableRows
-from dpaudit.report import words
-from dpaudit.report.causes import likely_cause
-from dpaudit.result import Finding, Result
+from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.neighbors import TableRows
+from dpaudit.result import Result, words
+from dpaudit.result.causes import likely_cause
+from dpaudit.result.model import Finding
 from dpaudit.sampling.dependencies import Watcher
+from dpaudit.stats.counts import Counts
+from dpaudit.support import interrupts
 
 _SEARCHES_AFTER_A_CHANGE = 4  # times the entry's runs
 _KNOWN_LEAK_WEIGHT = 0.1  # of the runs that another witness gets: it is only shown
@@ -95,7 +95,7 @@ class _Check:
 
     def _save_progress(self) -> None:
         """Ctrl-C during a count takes effect here, once that count has been judged."""
-        progress.save(self.job.progress, self.outcome)
+        save_progress(self.job.progress, self.outcome)
         if self.interrupted:
             raise KeyboardInterrupt
 

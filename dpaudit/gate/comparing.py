@@ -3,10 +3,10 @@
 import hashlib
 from typing import Any
 
-from dpaudit import plain
-from dpaudit.engine.auditing import Audit
+from dpaudit.audits.auditing import Audit
 from dpaudit.gate.baseline import Record
-from dpaudit.neighbors import OwnPairs, TableRows
+from dpaudit.privacy.neighbors import OwnPairs, TableRows
+from dpaudit.support import plain
 
 
 def record_of(audit: Audit, target: str | None) -> Record:

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from dpaudit.domains import parse_values
-from dpaudit.engine.settings import Settings
+from dpaudit.audits.settings import Settings
 from dpaudit.errors import UsageError, suggest
+from dpaudit.privacy.domains import parse_values
 
 DEFAULT_RATE = 1e-4
 LEAST_RATE = 1e-9  # below this, 1 − share is too near 1 for a float

@@ -2,7 +2,7 @@
 
 import math
 
-from dpaudit.engine import recounting
+from dpaudit.audits import recounting
 from dpaudit.gate import baseline
 from dpaudit.gate.baseline import Witness
 from dpaudit.gate.shortening import shortened

@@ -5,17 +5,17 @@ import math
 import numpy as np
 from scipy.special import expit, logit
 
-from dpaudit import bounds
-from dpaudit.claims import Claim
-from dpaudit.counts import Counts
-from dpaudit.engine import recounting
-from dpaudit.power import POWER
-from dpaudit.report import words
+from dpaudit.audits import recounting
+from dpaudit.privacy.claims import Claim
+from dpaudit.result import words
+from dpaudit.stats import intervals
+from dpaudit.stats.counts import Counts
+from dpaudit.stats.power import POWER
 
 
 def _far_corner(counts: Counts) -> tuple[float, float]:
     """(p_high, q_low): the limits opposite to `Counts.box`, which take another `counts.alpha`."""
-    low, high = bounds.clopper_pearson(counts.hits, counts.trials, counts.alpha)
+    low, high = intervals.clopper_pearson(counts.hits, counts.trials, counts.alpha)
     return float(high[0]), float(low[1])
 
 
@@ -30,7 +30,7 @@ def upper_bound(counts: Counts, claim: Claim) -> float:
 def ceiling(stored: float, then: Counts, claim: Claim) -> float:
     """The recorded upper bound, widened to `then.alpha`. One from a wrong limit is set aside."""
     due = upper_bound(then, claim)
-    unreliable = bounds.has_unreliable_quantile(then.hits[::-1], then.trials[::-1])
+    unreliable = intervals.has_unreliable_quantile(then.hits[::-1], then.trials[::-1])
     return due if unreliable else max(stored, due)
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from dpaudit.gate.baseline import Record
-from dpaudit.report import words
-from dpaudit.result import Result, worst_exit_status
+from dpaudit.result import Result, words
+from dpaudit.result.model import worst_exit_status
 
 Problem: TypeAlias = Literal[
     "violated", "regressed", "loosened", "gone", "misconfigured", "inconclusive", "out of date"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from dpaudit.gate.outcomes import Outcome
-from dpaudit.report import words
+from dpaudit.result import words
 
 LARGEST_SUMMARY = 2**20  # bytes for one step, above which GitHub drops all of it
 _LONGEST_DETAILS = 8_000

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from dpaudit import bounds, interrupts, power
-from dpaudit.claims import Claim
-from dpaudit.composition import MAX_TIMES
-from dpaudit.engine import recounting
-from dpaudit.engine.auditing import Audit
-from dpaudit.engine.preparing import prepare
-from dpaudit.engine.settings import LEAST_RUNS, MOST_RUNS, Settings, require_whole
+from dpaudit.audits import recounting
+from dpaudit.audits.auditing import Audit
+from dpaudit.audits.preparing import prepare
+from dpaudit.audits.settings import LEAST_RUNS, MOST_RUNS, Settings, require_whole
 from dpaudit.errors import INTERRUPTED, Dependent, Fault, UsageError
-from dpaudit.neighbors import OwnPairs, Recorded, TableRows
-from dpaudit.report import words
-from dpaudit.result import Finding, Result
+from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.neighbors import OwnPairs, Recorded, TableRows
+from dpaudit.result import Result, words
+from dpaudit.result.model import Finding
+from dpaudit.sampling.composition import MAX_TIMES
+from dpaudit.stats import intervals, power
+from dpaudit.support import interrupts
 
 CHANCE = 0.99  # of seeing the stored leak again, below which a replay cannot pass
 _GROWTH = np.geomspace(1e-6, 1e4, 800)  # of the stored counts
@@ -115,7 +116,7 @@ def _runs_needed(finding: Finding, claim: Claim, alpha: float) -> float:
         return 0
     # The stored rates are the luckiest of several looks, so take them a standard error nearer.
     p, q = (
-        bounds.wilson(x / n, n, z)
+        intervals.wilson(x / n, n, z)
         for x, n, z in zip(finding.hits, finding.trials, (-1, 1), strict=True)
     )
     first, second = (np.ceil(n * _GROWTH) for n in finding.trials)

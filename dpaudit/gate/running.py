@@ -3,33 +3,18 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from dpaudit.engine.batch import in_workers
 from dpaudit.errors import INTERRUPTED, Fault, UsageError, suggest
 from dpaudit.files.writing import check_writable
-from dpaudit.gate import baseline, progress
-from dpaudit.gate.baseline import Record
+from dpaudit.gate import baseline
 from dpaudit.gate.config import Config, Entry
+from dpaudit.gate.jobs import Job, load_progress
 from dpaudit.gate.outcomes import ACCEPTED_BY_UPDATE, Outcome
-from dpaudit.result import worst_exit_status
-from dpaudit.sampling.workers import usable_cores
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that a worker needs for one audit."""
-
-    entry: Entry
-    folder: Path
-    share: float
-    record: Record | None
-    unrecorded: str | None  # why having no record is out of date, if it is
-    update: bool
-    watches: bool  # whether to note the files that it reads
-    progress: Path | None
-
+from dpaudit.result.model import worst_exit_status
+from dpaudit.sampling.pool.batch import in_workers
+from dpaudit.sampling.pool.workers import usable_cores
 
 Finished = Iterable[tuple[int, Outcome | Fault | UsageError]]
 Runner = Callable[[Callable[[Job], Outcome], Sequence[Job], int | None], Finished]
@@ -156,7 +141,7 @@ def _private_folder() -> Iterator[Path | None]:
 
 def _lost(job: Job, error: Fault | UsageError) -> Outcome:
     """What it had found stands. `allow-inconclusive` does not excuse what it never finished."""
-    outcome = progress.load(job.progress) or Outcome(job.entry.name)
+    outcome = load_progress(job.progress) or Outcome(job.entry.name)
     if isinstance(error, UsageError):
         outcome.add("misconfigured", str(error))
     else:

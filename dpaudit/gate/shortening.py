@@ -9,7 +9,7 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
-from dpaudit.events import Event, Linear, Rules, Steps, Table
+from dpaudit.outputs.events import Event, Linear, Rules, Steps, Table
 
 _FEW = 32  # with no more numbers than this, a tie with the threshold could matter
 _DIGITS = 4

@@ -16,7 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from dpaudit.report.words import shortened
+from dpaudit.result.words import shortened
 
 INK, GREY, BLUE, ORANGE, RED = "#1b2330", "#667085", "#1559b7", "#b85c00", "#b42318"
 ALLOWED, SHADE = "#e3e8ef", "#fdeeb3"

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpaudit import bounds
-from dpaudit.claims import Claim
-from dpaudit.report import canvas, meaning, words
+from dpaudit.privacy import bounds
+from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.inputs import Kind
+from dpaudit.report import canvas, meaning
 from dpaudit.report.canvas import ALLOWED, BLUE, CLAIM_LINE, ORANGE, Plot
-from dpaudit.result import Finding, Kind, Result
+from dpaudit.result import Result, words
+from dpaudit.result.model import Finding
 
 _MARKS = {"values": ("o", BLUE), "edge-inputs": ("s", ORANGE), "float-bits": ("^", "#7a2ea0")}
 _SMALL = 0.02  # a rate below this shows only on a logarithmic scale

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from dpaudit.errors import UsageError
-from dpaudit.redaction import hiding_data, type_of
 from dpaudit.result import Result
+from dpaudit.support.redaction import hiding_data, type_of
 
 _COLUMNS = {
     "name": object,

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from dpaudit import neighbors
-from dpaudit.claims import Claim
-from dpaudit.report import words
-from dpaudit.report.words import at_least, at_most, in_percent
-from dpaudit.result import KINDS, Finding, Result
+from dpaudit.privacy import neighbors
+from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.inputs import KINDS
+from dpaudit.result import Result, words
+from dpaudit.result.model import Finding
+from dpaudit.result.words import at_least, at_most, in_percent
 
 _LOOKED_AT = {
     "values": "Ordinary inputs, with outputs read as numbers and structures.",

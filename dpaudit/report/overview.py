@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from dpaudit.report import canvas, meaning, words
+from dpaudit.report import canvas, meaning
 from dpaudit.report.canvas import ALLOWED, BLUE, CLAIM_LINE, GREY, RED, Plot
-from dpaudit.result import Result
+from dpaudit.result import Result, words
 
 _MOST_NAMED = 20  # more audits are drawn as a cloud, and named by the table alone
 _MARKS = {

@@ -10,11 +10,11 @@ from urllib.parse import quote
 
 import jinja2
 
-from dpaudit import plain
-from dpaudit.report import canvas, curves, estimates, meaning, overview, witness, words
-from dpaudit.report.causes import likely_cause
+from dpaudit.report import canvas, curves, estimates, meaning, overview, witness
 from dpaudit.report.overview import Sweep as Sweep
-from dpaudit.result import Result
+from dpaudit.result import Result, words
+from dpaudit.result.causes import likely_cause
+from dpaudit.support import plain
 
 _LONGEST_TEXT = 1500
 _LONGEST_COMMAND = 10_000
@@ -41,7 +41,7 @@ class _Row(NamedTuple):
     tone: str
 
 
-def report_page(result: Result) -> str:
+def to_html(result: Result) -> str:
     findings = meaning.ranked(result)
     with canvas.own_style():
         return _render(

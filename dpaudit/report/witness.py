@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpaudit import bounds, plain
-from dpaudit.claims import Claim
-from dpaudit.neighbors import Dataset, Recorded, Relation, added_at, unlike
-from dpaudit.report.words import at_least, at_most, bound_of, bound_text, in_percent, shortened
-from dpaudit.result import Finding
+from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.neighbors import Dataset, Recorded, Relation, added_at, unlike
+from dpaudit.result.model import Finding
+from dpaudit.result.words import at_least, at_most, bound_of, bound_text, in_percent, shortened
+from dpaudit.stats import intervals
+from dpaudit.support import plain
 
 _SHOWN_WHOLE = 24  # items; of a longer input, only the ends and the changes are shown
 _LONG = 4096
@@ -123,7 +124,7 @@ def _pieces(items: list[Any] | np.ndarray, changed: Sequence[int]) -> list[Piece
 
 def sides(finding: Finding) -> list[Side]:
     """The intervals are rounded outwards."""
-    lows, highs = bounds.clopper_pearson(finding.hits, finding.trials, finding.alpha)
+    lows, highs = intervals.clopper_pearson(finding.hits, finding.trials, finding.alpha)
     return [
         Side(x, n, *map(in_percent, (f"{x / n:.4g}", at_least(low), at_most(high))))
         for x, n, low, high in zip(finding.hits, finding.trials, lows, highs, strict=True)

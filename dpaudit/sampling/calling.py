@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from dpaudit import registry
 from dpaudit.errors import Fault, UsageError
-from dpaudit.features import columns_of
-from dpaudit.flatten import flatten
-from dpaudit.inputs import Input, copier
+from dpaudit.outputs.features import columns_of
+from dpaudit.outputs.flatten import flatten
+from dpaudit.outputs.snapshots import IMMUTABLE, copier, raised, snapshot, snapshot_batch
+from dpaudit.privacy import registry
+from dpaudit.privacy.inputs import Input
 from dpaudit.sampling import secrecy
 from dpaudit.sampling.loading import describe_exception
-from dpaudit.sampling.source import Ladder, Tally
 from dpaudit.sampling.watchdog import Overdue, Watchdog, watching
-from dpaudit.snapshots import IMMUTABLE, raised, snapshot, snapshot_batch
+from dpaudit.stats.tallies import Ladder, Tally
 
 _CELLS_AT_ONCE = 2**17  # small enough to stay in the processor's cache
 _LARGEST_BATCH = 2**15

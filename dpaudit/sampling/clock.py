@@ -7,7 +7,7 @@ bound. So no bound depends on how long its own runs took.
 import math
 import time
 
-from dpaudit.inputs import Input
+from dpaudit.privacy.inputs import Input
 
 DEFAULT_SECONDS = 10
 CALL_SECONDS = 60  # the limit on one call, unless --timeout or slower calls raise it

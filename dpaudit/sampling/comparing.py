@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dpaudit.sampling.source import Tally
+from dpaudit.stats.tallies import Tally
 
 _FALSE_ALARM = 1e-10  # for each chunk that is compared
 _CONFIRMATIONS = 3

@@ -16,14 +16,14 @@ from functools import partial
 import cloudpickle
 import numpy as np
 
-from dpaudit import independence
 from dpaudit.errors import Fault, UsageError
-from dpaudit.features import columns_of
+from dpaudit.outputs.features import columns_of
 from dpaudit.sampling import streams
 from dpaudit.sampling.calling import Chunk
 from dpaudit.sampling.loading import LIBRARIES, load
-from dpaudit.sampling.source import Tally
-from dpaudit.sampling.workers import Parcel, Worker
+from dpaudit.sampling.pool.workers import Parcel, Worker
+from dpaudit.stats import independence
+from dpaudit.stats.tallies import Tally
 
 _COPIES = 16  # so many agree on one remembered coin in under 1 audit in 100
 _LEAST_COPIES = 3

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from dpaudit.sampling import scripts
-from dpaudit.sampling.source import Tally, Use
+from dpaudit.stats.tallies import Tally, Use
 
 _MOST_BYTES_READ = 2**28  # a larger file is known by its size and time
 _NOT_CONTENT = ("/proc/", "/sys/", "/dev/")

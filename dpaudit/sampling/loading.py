@@ -19,8 +19,8 @@ from typing import Any
 
 import cloudpickle
 
-from dpaudit import registry
 from dpaudit.errors import UsageError, suggest
+from dpaudit.privacy import registry
 
 Function = Callable[..., Any]
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

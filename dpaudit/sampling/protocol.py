@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dpaudit import plain
 from dpaudit.errors import Fault, UsageError
+from dpaudit.support import plain
 
 SAFE_INTEGERS = 2**53  # every JSON reader holds these; 10⁵ seeds collide once in 2 million audits
 

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.errors import Dependent, Fault
-from dpaudit.events import count_at_least
-from dpaudit.features import columns_of
 from dpaudit.files.columns import Cells, Coded, expanded
-from dpaudit.flatten import flatten
-from dpaudit.inputs import Input
-from dpaudit.outputs import ROOT, Outputs
-from dpaudit.sampling.source import Ladder, Request, Source, Tally
-from dpaudit.snapshots import snapshot_batch
+from dpaudit.outputs.columns import ROOT, Outputs
+from dpaudit.outputs.events import count_at_least
+from dpaudit.outputs.features import columns_of
+from dpaudit.outputs.flatten import flatten
+from dpaudit.outputs.snapshots import snapshot_batch
+from dpaudit.privacy.inputs import Input
+from dpaudit.sampling.source import Source
+from dpaudit.stats.tallies import Ladder, Request, Tally
 
 Columns: TypeAlias = Mapping[str, Cells]
 LEAST_ROWS = 25

@@ -14,19 +14,20 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from dpaudit import plain
 from dpaudit.errors import Dependent, Fault, UsageError
-from dpaudit.inputs import Input, Pair
-from dpaudit.outputs import MAX_COLUMNS, Outputs
+from dpaudit.outputs.columns import MAX_COLUMNS, Outputs
+from dpaudit.privacy.inputs import Input, Pair
 from dpaudit.sampling import streams
 from dpaudit.sampling.calling import Chunk
 from dpaudit.sampling.copies import Copies
-from dpaudit.sampling.crew import Crew
-from dpaudit.sampling.crew import Subject as Subject
 from dpaudit.sampling.loading import target_of
+from dpaudit.sampling.pool.dispatch import Crew
+from dpaudit.sampling.pool.dispatch import Subject as Subject
+from dpaudit.sampling.pool.workers import TimedOut, Unportable, Worker, usable_cores
 from dpaudit.sampling.program import Program
-from dpaudit.sampling.source import LEAST_CHUNKS, Ladder, Request, Source, Tally, Use
-from dpaudit.sampling.workers import TimedOut, Unportable, Worker, usable_cores
+from dpaudit.sampling.source import Source
+from dpaudit.stats.tallies import LEAST_CHUNKS, Ladder, Request, Tally, Use
+from dpaudit.support import plain
 
 _ROUND, _ORDER, _EXAMINATION, _TIMING, _COMPARISON = range(5)  # separate families of seeds
 _SECONDS_WORTH_WORKERS = 1.5

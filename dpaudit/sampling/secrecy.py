@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from dpaudit.errors import Fault, UsageError
-from dpaudit.redaction import WITHHELD as WITHHELD
 from dpaudit.sampling import loading
 from dpaudit.sampling.watchdog import Overdue
+from dpaudit.support.redaction import WITHHELD as WITHHELD
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from dpaudit.outputs import Outputs, differs
+from dpaudit.outputs.columns import Outputs, differs
 
 _TELLING = 6  # so many runs unlike the commonest value make a match by chance unlikely
 

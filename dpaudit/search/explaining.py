@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dpaudit.events import HUGE, Event, Linear, Steps
-from dpaudit.features import Derived, columns_of, compute
-from dpaudit.inputs import Pair, Recipe
-from dpaudit.outputs import Outputs
-from dpaudit.result import Histogram
-from dpaudit.search.study import is_textual, share_raised
-from dpaudit.search.wording import Wording, name_of
+from dpaudit.outputs.columns import Outputs
+from dpaudit.outputs.events import HUGE, Event, Linear, Steps
+from dpaudit.outputs.features import Derived, columns_of, compute, is_textual
+from dpaudit.outputs.wording import Wording, name_of
+from dpaudit.privacy.inputs import Pair, Recipe
+from dpaudit.result.model import Histogram
+from dpaudit.search.learners.study import share_raised
 
 _CATEGORIES = 24
 _BINS = 48

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpaudit.bounds import Numbers, wilson
-from dpaudit.claims import Claim
+from dpaudit.privacy.bounds import Numbers
+from dpaudit.privacy.claims import Claim
+from dpaudit.stats.intervals import wilson
 
 _SURE = 2.5  # standard errors on each side, beyond which a lead is not noise
 _WARY = 1.6

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpaudit.bounds import wilson
-from dpaudit.events import Linear
-from dpaudit.inputs import Pair
-from dpaudit.outputs import Outputs
-from dpaudit.result import Kind
-from dpaudit.sampling.source import Ladder
+from dpaudit.outputs.columns import Outputs
+from dpaudit.outputs.events import Linear
+from dpaudit.privacy.inputs import Kind, Pair
 from dpaudit.search.forecast import NOTHING, Evidence, Forecast, Judge
-from dpaudit.search.learners import Candidate
+from dpaudit.search.learners.candidates import Candidate
 from dpaudit.search.race import Arm, Lane, Race
+from dpaudit.stats.intervals import wilson
+from dpaudit.stats.tallies import Ladder
 
 _CELLS_SHOWN = 2**18
 _RUNS_SHOWN = 2**14

@@ -10,15 +10,16 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from dpaudit import independence
-from dpaudit.events import Linear
-from dpaudit.inputs import Input
-from dpaudit.outputs import LAYOUT, Outputs, concatenate
-from dpaudit.search import learners, rivals, rounding
+from dpaudit.outputs.columns import LAYOUT, Outputs, concatenate
+from dpaudit.outputs.events import Linear
+from dpaudit.privacy.inputs import Input
 from dpaudit.search.forecast import Judge
-from dpaudit.search.learners import Candidate, Lessons
-from dpaudit.search.spaces import Option, Space
-from dpaudit.search.study import Study, share_raised
+from dpaudit.search.learners import candidates, rounding
+from dpaudit.search.learners.candidates import Candidate, Lessons
+from dpaudit.search.learners.study import Study, share_raised
+from dpaudit.search.pairs import rivals
+from dpaudit.search.pairs.spaces import Option, Space
+from dpaudit.stats import independence
 
 Lane: TypeAlias = Literal["values", "stretched", "edge-inputs", "float-bits"]
 _CELLS_AN_INPUT = 2**21  # what is kept for learning: memory does not grow with the budget
@@ -264,7 +265,7 @@ class Race:
             arms = self.ranked(lane)
             self._study(arms[:_TEACHERS], Lessons())
             taught = [(arm.values, arm.strength) for arm in arms[:_TEACHERS]]
-            self._study(arms[_TEACHERS:], learners.lessons_from(taught))
+            self._study(arms[_TEACHERS:], candidates.lessons_from(taught))
         leaders = [arm for lane in lanes[:2] for arm in self.ranked(lane)[:thorough]]
         self._study(leaders, Lessons(), thorough=True)
 
@@ -295,12 +296,12 @@ class Race:
                 self.only_rounding = not len(study.columns)
             arm.novel, arm.strength = study.lopsided, study.strength
             if sum(sizes) > 1.1 * arm.studied[0]:
-                arm.values = learners.on_values(study, self.judge, lessons)
-                arm.values = learners.with_borrowed(arm.values, arm.borrowed, study, self.judge)
+                arm.values = candidates.on_values(study, self.judge, lessons)
+                arm.values = candidates.with_borrowed(arm.values, arm.borrowed, study, self.judge)
                 if self._bits and arm.lane == "values":
                     self._study_bits(arm, study)
             if thorough:
-                arm.values = learners.with_trees(arm.values, study, self.judge)
+                arm.values = candidates.with_trees(arm.values, study, self.judge)
         arm.studied = sum(sizes), thorough
 
     def _has_a_leader(self) -> bool:
@@ -313,6 +314,6 @@ class Race:
             if study.samples[0].size > 2 * _RUNS_FOR_BITS
             else study
         )
-        arm.bits = learners.on_bits(brief, self.judge)
+        arm.bits = candidates.on_bits(brief, self.judge)
         if brief is not study and arm.bits and arm.bits[0].forecast.value > 0.5 * arm.hope:
-            arm.bits = learners.on_bits(study, self.judge)
+            arm.bits = candidates.on_bits(study, self.judge)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dpaudit
-from dpaudit.engine.column_use import columns_used
+from dpaudit.audits.column_use import columns_used
 from dpaudit.errors import UsageError
 from dpaudit.files.reading import read_table
 

@@ -14,8 +14,8 @@ from scipy import stats
 
 from dpaudit.gate import baseline, config, replaying
 from dpaudit.gate.running import Gate
-from dpaudit.report.words import VERDICTS
 from dpaudit.result import load_results
+from dpaudit.result.words import VERDICTS
 
 FILES = Path(__file__).parent / "files"
 NAMES = sorted(path.stem for path in (FILES / "results").iterdir())

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from dpaudit import PureDP, Result, UsageError
-from dpaudit.counts import Counts
 from dpaudit.gate import leaks
+from dpaudit.stats.counts import Counts
 
 FILES = Path(__file__).parent / "files" / "wrong-limits"
 

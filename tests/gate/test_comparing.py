@@ -5,7 +5,7 @@ import pytest
 from dpaudit import L1, AddRemove, GaussianDP, PureDP, Replace
 from dpaudit.gate.baseline import Record
 from dpaudit.gate.comparing import loosenings, misfits
-from dpaudit.neighbors import OwnPairs, TableRows
+from dpaudit.privacy.neighbors import OwnPairs, TableRows
 
 RECORD = Record(name="a", claim=PureDP(1), neighbors=AddRemove(), runs=1000)
 

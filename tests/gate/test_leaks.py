@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import beta, binom, norm
 
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PrivacyProfile, PureDP
-from dpaudit.counts import Counts
 from dpaudit.gate import leaks
+from dpaudit.stats.counts import Counts
 
 CLAIMS = [
     PureDP(1),

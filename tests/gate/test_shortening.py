@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dpaudit.events import Event, Linear, Steps, Table
 from dpaudit.gate.shortening import shortened
+from dpaudit.outputs.events import Event, Linear, Steps, Table
 
 
 def holds(event, table):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from dpaudit import AddRemove, Finding, PureDP, Result
-from dpaudit.counts import Counts
-from dpaudit.engine.concluding import largest_bounds
-from dpaudit.result import Detectable, Histogram, Look, TriedPair
+from dpaudit.audits.concluding import largest_bounds
+from dpaudit.result.model import Histogram, Look, TriedPair
+from dpaudit.stats.counts import Counts, Detectable
 
 CLAIM = PureDP(1.0)
 HISTOGRAM = Histogram(

@@ -12,9 +12,10 @@ from matplotlib.image import imread
 
 import dpaudit
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PrivacyProfile, PureDP, Result
-from dpaudit.neighbors import Recorded
+from dpaudit.privacy.neighbors import Recorded
 from dpaudit.report.pages import IndexEntry, Sweep, index_page, sweep_png
-from dpaudit.result import Guesses, Histogram
+from dpaudit.result.model import Histogram
+from dpaudit.stats.counts import Guesses
 
 pytestmark = pytest.mark.filterwarnings("error")
 

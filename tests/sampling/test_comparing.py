@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dpaudit.inputs import Input
+from dpaudit.privacy.inputs import Input
 from dpaudit.sampling.calling import Caller, Chunk
 from dpaudit.sampling.comparing import differ_in_distribution
 

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import dpaudit
 from dpaudit.errors import Fault
-from dpaudit.flatten import flatten
+from dpaudit.outputs.flatten import flatten
+from dpaudit.outputs.snapshots import snapshot_batch
 from dpaudit.sampling import program, protocol
 from dpaudit.sampling.program import Program
-from dpaudit.snapshots import snapshot_batch
 
 CLAIM = {"epsilon": 1, "ideal_arithmetic": True, "neighbors": "l1", "size": 1, "domain": (0, 100)}
 

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dpaudit.events import Linear
 from dpaudit.files.columns import Coded, objects
-from dpaudit.inputs import Input
+from dpaudit.outputs.events import Linear
+from dpaudit.privacy.inputs import Input
 from dpaudit.sampling.recorded import RecordedRuns
-from dpaudit.sampling.source import Ladder, Request
+from dpaudit.stats.tallies import Ladder, Request
 
 SIDE = Input("a")
 VALUE = Linear(("output",), (1.0,), (-1e9,), (1e9,), (0.0,))

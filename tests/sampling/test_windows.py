@@ -8,11 +8,11 @@ import psutil
 import pytest
 
 import dpaudit
-from dpaudit.inputs import Input
+from dpaudit.privacy.inputs import Input
 from dpaudit.sampling.calling import Caller, Chunk
-from dpaudit.sampling.journal import Checkpoint
+from dpaudit.sampling.checkpoint import Checkpoint
+from dpaudit.sampling.pool.workers import Worker
 from dpaudit.sampling.program import Program
-from dpaudit.sampling.workers import Worker
 
 
 def test_a_checkpoint_is_closed_before_it_is_deleted(tmp_path, monkeypatch):
@@ -24,7 +24,7 @@ def test_a_checkpoint_is_closed_before_it_is_deleted(tmp_path, monkeypatch):
         unlink(path, **options)
 
     monkeypatch.setattr(Path, "unlink", unlink_unless_open)
-    monkeypatch.setattr("dpaudit.sampling.journal.SECONDS_BEFORE_SAVING", 0)
+    monkeypatch.setattr("dpaudit.sampling.checkpoint.SECONDS_BEFORE_SAVING", 0)
     monkeypatch.setenv("DPAUDIT_CHECKPOINTS", str(tmp_path))
     chunk = Chunk(Input(1), 5, (1, 0))
     earlier, current = (Checkpoint("a" * 32, {}, 0) for _ in range(2))

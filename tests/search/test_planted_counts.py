@@ -17,10 +17,10 @@ from scipy import sparse
 
 import dpaudit
 from dpaudit import UsageError
-from dpaudit.flatten import flatten
-from dpaudit.outputs import MAX_COLUMNS, TOO_WIDE
-from dpaudit.search.study import Study
-from dpaudit.snapshots import snapshot
+from dpaudit.outputs.columns import MAX_COLUMNS, TOO_WIDE
+from dpaudit.outputs.flatten import flatten
+from dpaudit.outputs.snapshots import snapshot
+from dpaudit.search.learners.study import Study
 
 
 def noise(rng, size=None):

@@ -1,0 +1,1 @@
+"""One specification of an audit, and each way to run one."""

@@ -1,1 +1,0 @@
-"""Ties sampling, search and certification into an audit."""

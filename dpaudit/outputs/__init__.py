@@ -1,0 +1,1 @@
+"""From a return value to an event, and an event in words."""

@@ -1,0 +1,1 @@
+"""What is claimed: claims, accountants, domains, neighbours and inputs."""

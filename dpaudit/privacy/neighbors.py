@@ -1,0 +1,368 @@
+"""Neighbour relations: which two inputs a claim says are hard to tell apart."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import force_setattr, replace
+
+from dpaudit.errors import UsageError
+from dpaudit.privacy.domains import Domain, Value
+from dpaudit.support.redaction import echo, hiding_data
+
+MAX_SIZE = 1_000_000
+
+
+class Relation(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="relation"):
+    """A relation's keywords are the flags of `dpaudit audit`."""
+
+    @property
+    def name(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def as_input(self, value: Any) -> Any:
+        """A value written as plain lists, or stored, in the form that the mechanism receives.
+
+        One that is no input of this relation stays as it is, for `objection` to refuse.
+        """
+        return value
+
+    def misshapen(self, *inputs: Any) -> str | None:
+        """Why these are not inputs of this relation at all, if they are not."""
+        return None
+
+    def objection(self, first: Any, second: Any) -> str | None:
+        """Why these inputs are not neighbours, or None if they are (or if nobody can tell)."""
+        return None
+
+    def covers(self, other: "Relation") -> bool:
+        """Whether all neighbours under the other relation are neighbours under this one."""
+        return self == other
+
+
+class _OverDomain(Relation, frozen=True, kw_only=True):
+    domain: tuple[float, float] | None = None
+    integers: bool = False
+    values: Sequence[Value] | None = None
+    finite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.values is not None and self.domain is not None:
+            raise UsageError("Give either a domain (LO HI) or a list of values, not both.")
+        if self.domain is not None and _cells(self.domain).shape != (2,):
+            raise UsageError(f"The domain must be two numbers, LO and HI, not {echo(self.domain)}.")
+        record = self.record[0]
+        if self.domain is not None:
+            force_setattr(self, "domain", (record.low, record.high))
+        if self.values is not None:
+            force_setattr(self, "values", record.values)
+
+    @property
+    def record(self) -> tuple[Domain, ...]:
+        """The domain of each field of a record; one domain where a record is one value."""
+        low, high = (-math.inf, math.inf) if self.domain is None else self.domain
+        return (Domain(low, high, self.integers, self.values, self.finite),)  # type: ignore[arg-type]
+
+    def columns(self, values: Any) -> list[np.ndarray]:
+        """Each field of these records, in the type of its domain."""
+        return [domain.array(cells) for domain, cells in self._by_field(values)]
+
+    def _by_field(self, values: Any) -> list[tuple[Domain, np.ndarray]]:
+        record = self.record
+        return list(zip(record, _cells(values).reshape(-1, len(record)).T, strict=True))
+
+    def array(self, values: Any) -> np.ndarray:
+        """Its type depends on the domain alone, and never on which values it holds."""
+        return self.columns(values)[0]
+
+    def covers(self, other: Relation) -> bool:
+        return (
+            isinstance(other, type(self))
+            and len(self.record) == len(other.record)
+            and all(map(Domain.covers, self.record, other.record))
+        )
+
+    def _outsider(self, *inputs: Any) -> str | None:
+        for data in inputs:
+            for domain, cells in self._by_field(data):
+                for value in domain.outsiders(cells):
+                    return f"{value!r} is outside the domain, {domain}"
+        return None
+
+    def _require_count(self, name: str, least: int) -> None:
+        count = getattr(self, name)
+        if count is None:
+            return
+        if not isinstance(count, Integral) or not least <= int(count) <= MAX_SIZE:
+            raise UsageError(
+                f"{name} must be a whole number from {least} to {MAX_SIZE:,}, not {echo(count)}."
+            )
+        force_setattr(self, name, int(count))
+
+
+def _cells(values: Any) -> np.ndarray:
+    """No value is converted, as it would be in a list of numbers and strings."""
+    return values if type(values) is np.ndarray else np.array(values, object)
+
+
+def unlike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each place, whether the records there differ. NaN equals NaN, and −0.0 is not 0.0."""
+    cells = (first != second) & ((first == first) | (second == second))
+    if first.dtype.kind == second.dtype.kind == "f":
+        cells |= (first == 0) & (np.signbit(first) != np.signbit(second))
+    return cells.any(axis=tuple(range(1, cells.ndim)))
+
+
+def added_at(longer: np.ndarray, shorter: np.ndarray) -> range:
+    """The places of the longer array whose removal leaves the shorter one, in its order."""
+    if len(longer) != len(shorter) + 1:
+        return range(0)
+    ahead, behind = (np.flatnonzero(unlike(rest, shorter)) for rest in (longer[:-1], longer[1:]))
+    return range(behind.max(initial=-1) + 1, ahead.min(initial=len(shorter)) + 1)
+
+
+class _Sized(_OverDomain, frozen=True, kw_only=True):
+    size: int | None = None
+    min_size: int | None = None
+
+    least_size: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_count("size", self.least_size)
+        self._require_count("min_size", 0)
+        if self.size is not None and self.size < (self.min_size or 0):
+            raise UsageError(f"size {self.size} is below min_size {self.min_size}. Give only one.")
+
+    def allows_size(self, size: int) -> bool:
+        return size >= max(self.min_size or 0, self.least_size) and self.size in (None, size)
+
+    def as_input(self, value: Any) -> Any:
+        return value if self.misshapen(value) or self._outsider(value) else self.array(value)
+
+    def objection(self, first: Any, second: Any) -> str | None:
+        problem = self.misshapen(first, second) or self._outsider(first, second)
+        smaller = 0 if problem else min(len(first), len(second))
+        if not problem and not self.allows_size(smaller):
+            return f"the declared size does not allow a length of {smaller}"
+        return problem or self._too_far(self.columns(first), self.columns(second))
+
+    def covers(self, other: Relation) -> bool:
+        if not (super().covers(other) and isinstance(other, _Sized)):
+            return False
+        if other.size is not None:
+            return self.allows_size(other.size)
+        return self.size is None and self.allows_size(max(other.min_size or 0, self.least_size))
+
+    def misshapen(self, *inputs: Any) -> str | None:
+        shapes = [_cells(data).shape for data in inputs]
+        row = (len(self.record),) if getattr(self, "fields", None) else ()
+        if all(shape == (0,) or (shape and shape[1:] == row) for shape in shapes):
+            return None
+        return f"each input must be a list of {f'rows of {row[0]} fields' if row else 'values'}"
+
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        """Each input is given as its columns."""
+        raise NotImplementedError
+
+    def _size_words(self, noun: str) -> str:
+        if self.size is not None:
+            return f", {noun} {self.size}"
+        return f", {noun} at least {self.min_size}" if self.min_size else ""
+
+
+class Dataset(_Sized, frozen=True, kw_only=True):
+    """The data is an array of records: values, or rows with a column for each of `fields`."""
+
+    fields: Sequence[Any] | None = None
+
+    @hiding_data
+    def __post_init__(self) -> None:
+        if self.fields is not None:
+            if not isinstance(self.fields, list | tuple):
+                raise UsageError(
+                    f"fields is a list with a domain for each, not {echo(self.fields)}."
+                )
+            if self.domain or self.values or self.integers or not len(self.fields):
+                raise UsageError("With fields, give each field its domain, and no other domain.")
+            fields = map(_field, self.fields)
+            if self.finite:
+                fields = map(_finite, fields)
+            force_setattr(self, "fields", tuple(fields))
+        super().__post_init__()
+
+    @property
+    def record(self) -> tuple[Domain, ...]:
+        return tuple(self.fields) if self.fields else super().record
+
+    def array(self, values: Any) -> np.ndarray:
+        return self.from_columns(self.columns(values))
+
+    def from_columns(self, columns: list[np.ndarray]) -> np.ndarray:
+        if not self.fields:
+            return columns[0]
+        kinds = {column.dtype.kind for column in columns}
+        if len(kinds) == 1 or kinds <= set("bif"):
+            return np.stack(columns, axis=1, dtype=None if len(kinds) == 1 else float)
+        return np.stack([column.astype(object) for column in columns], axis=1)
+
+    def __str__(self) -> str:
+        records = " × ".join(map(str, self.record))
+        return f"{self.name}, records {records}{self._size_words('size')}"
+
+
+def _field(field: Any) -> Domain:
+    return Domain(**field) if isinstance(field, dict) else Domain.of(field)  # a dict when stored
+
+
+def _finite(domain: Domain) -> Domain:
+    return domain if domain.bounded or domain.discrete else replace(domain, finite=True)
+
+
+class AddRemove(Dataset, frozen=True, kw_only=True, tag="add-remove"):
+    """One dataset has one record more, at any place. `size` counts the records of the smaller."""
+
+    least_size = 0
+
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        longer, shorter = (ours, theirs) if len(ours[0]) > len(theirs[0]) else (theirs, ours)
+        places = list(map(added_at, longer, shorter))
+        if max(each.start for each in places) >= min(each.stop for each in places):
+            return "one dataset must be the other with one record added, and the rest in order"
+        return None
+
+
+class Replace(Dataset, frozen=True, kw_only=True, tag="replace"):
+    """The datasets have one size and differ at one place."""
+
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        if len(ours[0]) != len(theirs[0]) or np.any(list(map(unlike, ours, theirs)), 0).sum() != 1:
+            return (
+                "the datasets must have one size and differ in exactly one record, with the rest "
+                "in their places"
+            )
+        return None
+
+
+class Vector(_Sized, frozen=True, kw_only=True):
+    """The data is a vector of query answers. `size` is its length."""
+
+    distance: float = 1.0
+
+    norm: ClassVar[float]
+
+    @hiding_data
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.distance, Real) or not 0 < self.distance < math.inf:
+            raise UsageError(f"distance must be a positive number, not {echo(self.distance)}.")
+        if self.record[0].dtype not in (int, float):
+            raise UsageError(f"{self.name} neighbours need numbers. For categories, use local.")
+        force_setattr(self, "distance", float(self.distance))
+
+    def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
+        (first,), (second,) = ours, theirs
+        if len(first) != len(second):
+            return "the vectors must have one length"
+        changed = unlike(first, second)
+        if (changed & (first == second)).any():
+            return "an unchanged answer must not be 0.0 on one side and −0.0 on the other"
+        high, low = np.maximum(first, second)[changed], np.minimum(first, second)[changed]
+        with np.errstate(invalid="ignore", over="ignore"):
+            # Unsigned, the gap between any two integers is exact.
+            gaps = (high - low).view(np.uint64 if first.dtype.kind == "i" else float)
+            apart = np.linalg.norm(np.append(gaps.astype(float), 0), self.norm)
+        # The slack admits decimals such as 1.1 and 0.1, which are 1 + 2⁻⁵² apart as floats.
+        if not 0 < apart <= self.distance * (1 + 2**-48):
+            return f"they are {apart:g} apart, and must differ by at most {self.distance:g}"
+        return None
+
+    def covers(self, other: Relation) -> bool:
+        return super().covers(other) and self.distance >= getattr(other, "distance", math.inf)
+
+    def __str__(self) -> str:
+        answers = f"answers {self.record[0]}{self._size_words('length')}"
+        return f"{self.name} within {self.distance:g}, {answers}"
+
+
+class L1(Vector, frozen=True, kw_only=True, tag="l1"):
+    """The answers' changes add up to at most `distance`."""
+
+    norm = 1
+
+
+class Linf(Vector, frozen=True, kw_only=True, tag="linf"):
+    """Every answer changes by at most `distance`."""
+
+    norm = math.inf
+
+
+class Local(_OverDomain, frozen=True, kw_only=True, tag="local"):
+    """The data is one value, and any two values of the domain are neighbours."""
+
+    @hiding_data
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        domain = self.record[0]
+        if domain.low == domain.high or (domain.values is not None and len(domain.values) < 2):
+            raise UsageError("local neighbours need a domain with at least two values.")
+
+    def as_input(self, value: Any) -> Any:
+        return value if _cells(value).ndim or self._outsider(value) else self.array(value).item()
+
+    def objection(self, first: Any, second: Any) -> str | None:
+        if _cells(first).ndim or _cells(second).ndim:
+            return "each input must be one value, not a list"
+        if problem := self._outsider(first, second):
+            return problem
+        differ = first != second and (first == first or second == second)
+        return None if differ else "the two values are equal"
+
+    def __str__(self) -> str:
+        return f"local, values {self.record[0]}"
+
+
+class OwnPairs(Relation, frozen=True, kw_only=True, tag="own-pairs"):
+    """The user vouches for the pairs. `digest` identifies them, unless they are sensitive."""
+
+    count: int
+    digest: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.count} given pair{'' if self.count == 1 else 's'}"
+
+
+class TableRows(Relation, frozen=True, kw_only=True, tag="table"):
+    """A table and the same with one row, or all rows of one `unit`, changed."""
+
+    change: str  # "add-remove" or "replace"
+    sha256: str
+    unit: str | None = None
+    public: bool = False
+
+    def __str__(self) -> str:
+        person = f"all rows of one {self.unit}" if self.unit else "one row"
+        return f"{self.change} of {person}, in the table with SHA-256 {self.sha256[:12]}…"
+
+
+class Recorded(Relation, frozen=True, kw_only=True, tag="recorded"):
+    """The runs were made elsewhere, on inputs that the user vouches for."""
+
+    files: tuple[str, ...]
+    sha256: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"as recorded in {' and '.join(self.files)}"
+
+
+AnyRelation: TypeAlias = AddRemove | Replace | L1 | Linf | Local | OwnPairs | TableRows | Recorded
+BY_NAME: dict[str, type[Relation]] = {
+    "add-remove": AddRemove,
+    "replace": Replace,
+    "l1": L1,
+    "linf": Linf,
+    "local": Local,
+}

@@ -1,0 +1,230 @@
+"""A user's table, and its neighbours as short descriptions of how they differ from it."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from dpaudit.errors import UsageError
+from dpaudit.privacy.domains import Domain
+from dpaudit.privacy.inputs import Recipe
+from dpaudit.privacy.neighbors import TableRows, added_at
+from dpaudit.support import plain
+
+MOST_NEW_ROWS = 1_000_000
+_IN_ORDER = "with the other rows in one order"
+Cells = tuple[tuple[str, int | float | str | None], ...]  # by column; None is a missing value
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`domains` and `finite` limit the values that neighbours may add."""
+
+    frame: pd.DataFrame = field(repr=False)
+    relation: TableRows
+    domains: Mapping[str, Domain] = field(default_factory=dict)
+    finite: bool = False
+
+    @property
+    def replaces(self) -> bool:
+        return self.relation.change == "replace"
+
+    @cached_property
+    def people(self) -> np.ndarray:
+        """For each row, a number for its person. Without a unit, each row is one."""
+        unit = self.relation.unit
+        return np.arange(len(self.frame)) if unit is None else pd.factorize(self.frame[unit])[0]
+
+    def rows_with(self, row: int) -> np.ndarray:
+        return np.flatnonzero(self.people == self.people[row])
+
+    def allows(self, column: str, value: Any) -> bool:
+        if column == self.relation.unit:
+            return False
+        if column in self.domains:
+            if value not in self.domains[column]:
+                return False
+        elif value is None:
+            return not self.finite
+        return not (self.finite and isinstance(value, float) and not math.isfinite(value))
+
+    def restore(self, stored: Any) -> "Variant":
+        """From the form that a result holds."""
+        try:
+            if stored.get("table", self.relation.sha256[:12]) != self.relation.sha256[:12]:
+                raise UsageError("The table has changed since this pair was made. Audit it afresh.")
+            fields = {name: value for name, value in stored.items() if name != "table"}
+            fields |= {name: list(fields.get(name, {}).items()) for name in ("cells", "room")}
+            edit = msgspec.convert(fields, Edit)
+            rows = [row for row in (*edit.like, edit.row) if row is not None]
+            if not (
+                all(0 <= row < len(self.frame) for row in rows)
+                and all(column in self.frame for column, _ in edit.cells + edit.room)
+                and min(edit.times, edit.people) > 0
+                and len(edit.like) * edit.times * edit.people <= MOST_NEW_ROWS
+            ):
+                raise ValueError("it names rows or columns that the table lacks")
+            Variant(self, edit).build()
+        except UsageError:
+            raise
+        except (AttributeError, ValueError, TypeError, OverflowError):
+            raise UsageError(
+                "With --data, an input is a change to the table, as in a result: {} is the table "
+                'itself, and {"row": 0} lacks its first row. Check its rows and columns.'
+            ) from None
+        return Variant(self, edit)
+
+    def objection(self, first: "Variant", second: "Variant") -> str | None:
+        """Compares the tables themselves, so it does not rest on the code that made them."""
+        for column, value in first.edit.cells + second.edit.cells:
+            if not self.allows(column, value):
+                return f"a new value of {column!r} is outside its domain"
+        frames = first.build(), second.build()
+        if _types(frames[0]) != _types(frames[1]):
+            return "the columns must have the same types"
+        if not all(frame.index.equals(pd.RangeIndex(len(frame))) for frame in frames):
+            return "the index must count the rows"
+        longer, shorter = sorted(frames, key=len, reverse=True)
+        ours, theirs = row_hashes(longer), row_hashes(shorter)
+        if (len(ours) == len(theirs)) != self.replaces or np.array_equal(ours, theirs):
+            return f"rows may only be {'replaced' if self.replaces else 'added or removed'}"
+        if (unit := self.relation.unit) is None:
+            one = (ours != theirs).sum() == 1 if self.replaces else added_at(ours, theirs)
+            return None if one else f"the tables must differ in exactly one row, {_IN_ORDER}"
+        if self.replaces:
+            one = pd.concat(frame[unit][ours != theirs] for frame in frames).nunique() == 1
+        else:
+            kept = longer[unit].isin(shorter[unit]).to_numpy(bool)
+            if kept.all():
+                return f"one table must lack all rows of that {unit}"
+            one = longer[unit][~kept].nunique() == 1 and np.array_equal(ours[kept], theirs)
+        return None if one else f"the tables must differ in exactly one {unit}, {_IN_ORDER}"
+
+
+def _types(frame: pd.DataFrame) -> list[Any]:
+    """pandas takes categorical types as equal whatever the order of their categories."""
+    return [(dtype, list(getattr(dtype, "categories", ()))) for dtype in frame.dtypes]
+
+
+class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The person of `row` is removed, or one is added whose rows are `like` these. With both, the
+    first one's rows are overwritten. Rows count from 0.
+    """
+
+    row: int | None = None
+    like: tuple[int, ...] = ()
+    cells: Cells = ()  # what the new rows hold in place of their originals' values
+    times: int = 1  # copies of each new row
+    people: int = 1  # new ones; more than one is no neighbour
+    room: Cells = ()  # the other side's cells, so that both sides' columns have one type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variant(Recipe):
+    table: Table
+    edit: Edit
+
+    def __post_init__(self) -> None:
+        described = repr((self.table.relation.sha256, self.table.relation.unit, self.edit))
+        rows, columns = self.table.frame.shape
+        new = len(self.edit.like) * self.edit.times * self.edit.people
+        vars(self).update(
+            key=hashlib.blake2b(described.encode(), digest_size=16).hexdigest(),
+            cells=(rows + new) * columns,
+        )
+
+    @property
+    def new_numbers(self) -> list[float]:
+        values = [value for _, value in self.edit.cells if not isinstance(value, str)]
+        return [math.nan if value is None else value for value in values]
+
+    def build(self) -> pd.DataFrame:
+        table, edit = self.table, self.edit
+        positions, unit = np.arange(len(table.frame)), table.relation.unit
+        if edit.row is None:
+            new = np.tile(np.array(edit.like, int), edit.times * edit.people)
+            touched, positions = len(positions) + np.arange(len(new)), np.append(positions, new)
+        elif edit.like:
+            touched = table.rows_with(edit.row)
+            positions[touched] = np.resize(edit.like, len(touched))
+        else:
+            touched, positions = positions[:0], np.delete(positions, table.rows_with(edit.row))
+        frame = table.frame.take(positions).reset_index(drop=True)
+        for column, value in edit.cells + edit.room:
+            frame[column] = with_room(frame[column], value)
+        if len(touched):
+            for column, value in edit.cells:
+                frame.loc[touched, column] = np.nan if value is None else value
+            if unit is not None and edit.row is not None:
+                frame.loc[touched, unit] = table.frame[unit].iloc[edit.row]
+            elif unit is not None:
+                names = new_identifiers(table.frame[unit], edit.people)
+                repeated = pd.Series(names).repeat(len(touched) // edit.people)
+                frame.loc[touched, unit] = repeated.astype(frame[unit].dtype).to_numpy()
+        return frame
+
+    def stored(self) -> dict[str, Any]:
+        fields = msgspec.to_builtins(self.edit)
+        fields |= {name: dict(fields[name]) for name in ("cells", "room") if name in fields}
+        fields |= {"like": list(self.edit.like)} if self.edit.like else {}
+        return {**fields, "table": self.table.relation.sha256[:12]}
+
+    def __repr__(self) -> str:
+        edit = self.edit
+        person = "the person of " if self.table.relation.unit else ""
+        cells = "".join(f", {column}={plain.show(value, 20)}" for column, value in edit.cells)
+        like = f"row {edit.like[0]}" if len(edit.like) == 1 else f"{len(edit.like)} rows"
+        if edit.row is None:
+            copies = f"{edit.times} × " if edit.times > 1 else ""
+            return f"the table + {copies}{like}{cells}" if edit.like else "the table"
+        if edit.like:
+            return f"the table with {person}row {edit.row} like {like}{cells}"
+        return f"the table without {person}row {edit.row}"
+
+
+def with_room(column: pd.Series, value: Any) -> pd.Series:
+    """The column in a type that can hold this value too."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        known = value is None or value in column.cat.categories
+        return column if known else column.cat.add_categories([value])
+    if value is None and isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
+        return column.astype(object if column.dtype.kind == "b" else float)
+    return column
+
+
+def unused(column: pd.Series, count: int) -> list[Any]:
+    """Whole numbers or words, as the column has, that it does not hold."""
+    known = set(column.dropna().unique().tolist())
+    numbers = range(1, len(known) + count + 1)
+    if column.dtype.kind in "iuf":
+        return [number for number in numbers if number not in known][:count]
+    words = (f"unseen-{number}" for number in numbers)
+    return [word for word in words if word not in known][:count]
+
+
+def new_identifiers(people: pd.Series, count: int) -> list[Any]:
+    """In the form of the others, such as P0417, so that a new person is not told by that."""
+    first = people.iloc[0]
+    parts = isinstance(first, str) and re.fullmatch(r"(.*?)([0-9]{1,18})([^0-9]*)", first)
+    if not parts:
+        return unused(people, count)
+    known, (before, digits, after) = set(people.unique().tolist()), parts.groups()
+    start, end = int(digits), 10 ** len(digits)
+    numbers = itertools.chain(range(start, end), range(start), itertools.count(end))
+    names = (f"{before}{number:0{len(digits)}}{after}" for number in numbers)
+    return list(itertools.islice((name for name in names if name not in known), count))
+
+
+def row_hashes(frame: pd.DataFrame) -> np.ndarray:
+    """Cells of any type, such as lists, are hashed by their repr."""
+    objects = {name: column.map(repr) for name, column in frame.items() if column.dtype == "O"}
+    hashable = pd.DataFrame({**dict(frame.items()), **objects})
+    return pd.util.hash_pandas_object(hashable, index=False).to_numpy()

@@ -1,0 +1,128 @@
+"""A result as users meet it: stored, loaded and shown."""
+
+import dataclasses
+import html
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import dpaudit
+from dpaudit.errors import UsageError
+from dpaudit.result import words
+from dpaudit.result.model import FORMAT, ResultData
+from dpaudit.result.validation import corrected, damage
+from dpaudit.support import plain
+from dpaudit.support.redaction import hiding_data
+
+_ONLY_WHEN_SET = ("mu_lower", "rho_lower", "share_lower", "guesses")
+_LARGEST_FILE = 128 * 2**20
+_REMEDY = "Run the audit again to make a new one."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result(ResultData):
+    """All bounds in one result hold together with probability at least `confidence`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        findings = tuple(
+            dataclasses.replace(f, pair=f.pair and plain.encode(list(f.pair)))
+            for f in self.findings
+        )
+        encoded = dataclasses.replace(
+            self,
+            findings=findings,
+            params=plain.encode(self.params),
+            settings=plain.encode(self.settings),
+        )
+        tree = plain.tag_floats(msgspec.to_builtins(encoded))
+        for part in (tree, *tree["findings"]):
+            for key in _ONLY_WHEN_SET:
+                if part.get(key, 0) is None:
+                    del part[key]
+        return tree
+
+    def to_json(self) -> str:
+        # With `indent`, json would leave its encoder in C for one that is many times slower.
+        return msgspec.json.format(json.dumps(self.to_dict(), allow_nan=False), indent=1) + "\n"
+
+    @classmethod
+    @hiding_data
+    def from_json(cls, text: str | bytes, source: str = "The result") -> "Result":
+        result = parse_stored(text, cls, FORMAT, source, _REMEDY)
+        if problem := damage(result):
+            raise UsageError(f"{source} is damaged: {problem}. {_REMEDY}")
+        return corrected(result)
+
+    @classmethod
+    @hiding_data
+    def load(cls, path: str | os.PathLike[str]) -> "Result":
+        """The result that an audit stored in this file."""
+        results = load_results(Path(path))
+        if len(results) > 1:
+            raise UsageError(
+                f"{path} holds {len(results)} results. Read it with dpaudit.result.load_results."
+            )
+        return results[0]
+
+    def to_html(self) -> str:
+        """The report, as one self-contained page."""
+        return dpaudit.to_html(self)
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page and the notebook keep their own styles."""
+        return (
+            f'<iframe title="Privacy audit" sandbox srcdoc="{html.escape(self.to_html())}" '
+            'style="width: 100%; height: 40rem; border: 0; resize: vertical"></iframe>'
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result {words.shortened(repr(self.name), 80)}: {self.verdict}; "
+            f"claimed {self.claim}; certified {words.certified(self, self.claim)}>"
+        )
+
+    def __str__(self) -> str:
+        return words.summary(self)
+
+
+@hiding_data
+def load_results(path: Path) -> list[Result]:
+    """From a file with one result, or with the list that `--json` writes for several audits."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Give a result's JSON.") from None
+    if len(text) > _LARGEST_FILE:
+        raise UsageError(
+            f"{path} is over {_LARGEST_FILE >> 20} MiB, the limit for stored results. "
+            "Give the JSON of each audit on its own."
+        )
+    try:
+        items = msgspec.json.decode(text, type=list[msgspec.Raw])
+    except (ValueError, RecursionError):  # not a list; `from_json` says so if it is damaged
+        return [Result.from_json(text, str(path))]
+    if not items:
+        raise UsageError(f"{path} holds no results. {_REMEDY}")
+    return [
+        Result.from_json(bytes(item), f"Result {n} of {path}") for n, item in enumerate(items, 1)
+    ]
+
+
+def parse_stored(text: str | bytes, model: Any, newest: int, source: str, remedy: str) -> Any:
+    """Strict JSON with a `format` key, checked against a model."""
+    try:
+        tree = json.loads(text)
+        version = tree["format"]
+        if version <= newest:
+            return msgspec.convert(plain.decode(tree), model)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise UsageError(f"{source} is damaged, or not from dpaudit: {cause}. {remedy}") from None
+    raise UsageError(
+        f"{source} has format {version}, and this dpaudit reads up to {newest}. Upgrade dpaudit."
+    )

@@ -1,0 +1,138 @@
+"""What a stored result must satisfy beyond its types, so that nothing false is shown from it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
+from typing import TypeVar
+
+from dpaudit.privacy.claims import Claim
+from dpaudit.result.model import Finding, Histogram, ResultData
+from dpaudit.stats import intervals
+
+_Result = TypeVar("_Result", bound=ResultData)
+_MOST_FINDINGS = 9
+_MOST_POINTS = 500  # in a ladder or a history
+_MOST_BINS = 100
+_LARGEST_COUNT = 2**53
+_LARGEST_EDGE = 1e305
+
+
+def damage(result: ResultData) -> str | None:
+    """The first thing that is wrong, if anything is."""
+    claim, detectable, guesses = result.claim, result.detectable, result.guesses
+    name = f"{claim.measure}_lower"
+    known = result.settings.get("known_leaks", [])
+    if any(getattr(part, name) is None for part in (result, *result.findings)):
+        return f"it has no {name}"
+    if result.format < 1 or not 0 < result.confidence < 1:
+        return "its format or its confidence is out of range"
+    if len(result.findings) > _MOST_FINDINGS or len(result.history) > _MOST_POINTS:
+        return f"it has over {_MOST_FINDINGS} findings, or over {_MOST_POINTS} looks"
+    sizes = (
+        *(result.runs, result.pair_count, result.bound, result.epsilon_lower, result.delta_lower),
+        *(size or 0 for size in (detectable.bound, detectable.epsilon, detectable.delta)),
+        *(size for look in result.history for size in (look.runs, look.bound)),
+    )
+    if not _within(sizes, 0, _LARGEST_COUNT):
+        return "a count or a bound is negative or too large"
+    if guesses and not 0 <= guesses.correct <= guesses.guesses <= guesses.canaries:
+        return "its guesses are impossible"
+    if not isinstance(known, list | tuple) or not all(isinstance(kind, str) for kind in known):
+        return "its known_leaks are not a list of kinds"
+    for finding in result.findings:
+        if problem := _in_finding(finding, claim):
+            return f"its {finding.kind} finding {problem}"
+    if result.findings and result.bound != max(getattr(f, name) for f in result.findings):
+        return f"its {name} is not that of its findings"
+    if result.verdict == ("no_violation_found" if _is_refuted(result) else "violated"):
+        return "its verdict does not follow from its bounds"
+    return None
+
+
+def _in_finding(finding: Finding, claim: Claim) -> str | None:
+    try:
+        counts = finding.counts
+    except ValueError as error:
+        return f"has {error}"
+    rungs = (counts, *finding.ladder)
+    if len(rungs) > _MOST_POINTS or any(max(rung.trials) > _LARGEST_COUNT for rung in rungs):
+        return f"has {_MOST_POINTS} thresholds or more, or too many trials"
+    if finding.histogram and not _is_drawable(finding.histogram):
+        return "has a histogram whose bins do not fit together"
+    bound = getattr(finding, f"{claim.measure}_lower")
+    unreliable = intervals.has_unreliable_quantile(counts.hits, counts.trials)
+    if not (_follows(finding, claim) or unreliable):
+        return "has bounds that do not follow from its counts"
+    if finding.violated != (bound > claim.limit) or bound < 0:
+        return "has an outcome that does not follow from its bound"
+    return None
+
+
+def _follows(finding: Finding, claim: Claim) -> bool:
+    # The slack is for other releases of SciPy.
+    return all(
+        math.isclose(getattr(finding, name), due, rel_tol=1e-6, abs_tol=1e-7)
+        for name, due in finding.counts.lower_bounds(claim).items()
+    )
+
+
+def corrected(result: _Result) -> _Result:
+    """An undamaged result, with any bound from a wrong limit computed again from its counts.
+
+    The verdict follows the new bounds, and a note keeps the stored ones.
+    """
+    claim, name = result.claim, f"{result.claim.measure}_lower"
+    findings, history, notes = [], result.history, []
+    for finding in result.findings:
+        if not _follows(finding, claim):
+            due = finding.counts.lower_bounds(claim)
+            notes.append(
+                f"The stored {name} of the {finding.kind} finding, {getattr(finding, name)!r}, "
+                "rested on a wrong confidence limit. It was computed again from the counts."
+            )
+            history = tuple(
+                replace(look, bound=min(look.bound, due[name]))
+                if look.kind == finding.kind
+                else look
+                for look in history
+            )
+            finding = replace(finding, violated=due[name] > claim.limit, **due)
+        findings.append(finding)
+    if not notes:
+        return result
+    result = replace(
+        result,
+        findings=tuple(findings),
+        history=history,
+        notes=(*result.notes, *notes),
+        **{key: max(getattr(finding, key) for finding in findings) for key in due},
+    )
+    if _is_refuted(result):
+        return replace(result, verdict="violated", reason=None)
+    if result.verdict == "violated":
+        reason = "The stored violation does not follow from its counts. Run the audit again."
+        return replace(result, verdict="inconclusive", reason=reason)
+    return result
+
+
+def _is_refuted(result: ResultData) -> bool:
+    if not result.findings:
+        return result.bound > result.claim.limit
+    known = result.settings.get("known_leaks", [])
+    return any(finding.violated and finding.kind not in known for finding in result.findings)
+
+
+def _is_drawable(histogram: Histogram) -> bool:
+    edges, bins = histogram.edges, len(histogram.labels) or len(histogram.edges) - 1
+    return (
+        0 <= bins <= _MOST_BINS
+        and all(len(values) == bins for values in (*histogram.shares, histogram.in_event))
+        and all(_within(shares, 0, 1) for shares in histogram.shares)
+        and _within(edges, -_LARGEST_EDGE, _LARGEST_EDGE)
+        and all(low < high for low, high in pairwise(edges))
+    )
+
+
+def _within(values: Iterable[float], least: float, most: float) -> bool:
+    return all(least <= value <= most for value in values)

@@ -1,0 +1,169 @@
+"""A result in a few lines of plain text, for the terminal, pytest and the pages alike."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.neighbors import Recorded
+from dpaudit.result.causes import likely_cause
+from dpaudit.result.model import Finding, ResultData
+from dpaudit.support import plain
+from dpaudit.support.redaction import HOW_TO_SEE
+
+VERDICTS = {
+    "violated": "Violated",
+    "no_violation_found": "No violation found",
+    "inconclusive": "Inconclusive",
+}
+KIND_NAMES = {
+    "values": "ordinary inputs",
+    "edge-inputs": "edge inputs",
+    "float-bits": "float bits",
+}
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that users' text cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, width: int) -> str:
+    """Printable, and cut in the middle, since similar names often differ only at the end."""
+
+    def cut(text: str) -> str:
+        half = (width - 1) // 2
+        return text if len(text) <= width else f"{text[:half]}…{text[-half:]}"
+
+    return cut(printable(cut(text)))
+
+
+def at_least(bound: float, digits: int = 4) -> str:
+    """Rounded down, so that what is shown is certified too."""
+    return f"{float(Context(digits, ROUND_FLOOR).create_decimal(repr(float(bound)))):.{digits}g}"
+
+
+def at_most(bound: float, digits: int = 4) -> str:
+    return f"{float(Context(digits, ROUND_CEILING).create_decimal(repr(float(bound)))):.{digits}g}"
+
+
+def in_percent(rounded: str) -> str:
+    """A rate that `at_least` or `at_most` has rounded."""
+    return f"{(Decimal(rounded) * 100).normalize():f}%"
+
+
+def percent(confidence: float) -> str:
+    digits = 1 + max(0, -math.floor(math.log10(1 - confidence)))
+    return f"{at_least(round(confidence * 100, 12), digits)}%"
+
+
+def bound_of(found: ResultData | Finding, claim: Claim) -> float:
+    return getattr(found, f"{claim.measure}_lower")
+
+
+def bound_text(bound: float, claim: Claim) -> str:
+    """With enough digits that a violation does not read as equal to the claim."""
+    digits = next((d for d in range(4, 12) if float(at_least(bound, d)) > claim.limit), 4)
+    return at_least(bound, digits)
+
+
+def is_known_leak(finding: Finding, result: ResultData) -> bool:
+    """A violation of a kind that was declared beforehand, and so decides nothing."""
+    return finding.violated and finding.kind in result.settings.get("known_leaks", ())
+
+
+def outcome(finding: Finding, result: ResultData) -> str:
+    if is_known_leak(finding, result):
+        return "violates the claim, as a known leak"
+    if finding.violated:
+        return "violates the claim"
+    return "settles nothing" if result.verdict == "inconclusive" else "no violation found"
+
+
+def certified(found: ResultData | Finding, claim: Claim) -> str:
+    """The bounds, that in the claim's own measure first."""
+    parts = [f"{claim.symbol} ≥ {bound_text(bound_of(found, claim), claim)}"]
+    if claim.measure != "epsilon":
+        parts.append(f"ε ≥ {at_least(found.epsilon_lower)}")
+    if found.delta_lower > claim.point[1] and claim.measure in ("epsilon", "share"):
+        parts.append(f"δ ≥ {at_least(found.delta_lower, 3)} at ε = {claim.point[0]:.6g}")
+    return ", ".join(parts)
+
+
+def counts(finding: Finding) -> str:
+    (x, y), (n, m) = finding.hits, finding.trials
+    return (
+        f"{x:,} of {n:,} runs on D ({100 * x / n:.3g}%), {y:,} of {m:,} on D′ ({100 * y / m:.3g}%)"
+    )
+
+
+def witness(finding: Finding) -> list[tuple[str, str]]:
+    """Labelled lines."""
+    if finding.pair is None:
+        rows = [("pair", finding.change)]
+    else:
+        first, second = map(plain.show, finding.pair)
+        rows = [("pair", f"D = {first}, D′ = {second}"), ("event", finding.event_words or "")]
+        if len(rows[0][1]) > 80:
+            rows[:1] = [("pair", finding.change), ("D", first), ("D′", second)]
+    return [*rows, ("counts", counts(finding))]
+
+
+def withheld(result: ResultData) -> str | None:
+    """What a sensitive result leaves out of its findings, and how to see it."""
+    if not (result.sensitive and result.findings):
+        return None
+    inputs = "" if isinstance(result.neighbors, Recorded) else "inputs, "
+    return f"The data is sensitive, so {inputs}outputs and events are withheld. {HOW_TO_SEE}"
+
+
+def could_have_caught(result: ResultData) -> str | None:
+    detectable, claim = result.detectable, result.claim
+    parts = []
+    if detectable.bound is not None:
+        parts.append(f"{claim.symbol} = {at_most(detectable.bound, 3)}")
+    elif detectable.epsilon is not None:
+        parts.append(f"ε = {at_most(detectable.epsilon, 3)}")
+    if detectable.delta is not None:
+        parts.append(f"δ = {at_most(detectable.delta, 2)}")
+    return " or ".join(parts) or None
+
+
+def summary(result: ResultData) -> str:
+    claim = result.claim
+    runs = f"{result.runs:,} run{'s' * (result.runs != 1)}"
+    sureness = f"{percent(result.confidence)} confidence, {runs}, seed {result.seed}"
+    rows = [("claimed", f"{claim}; {result.neighbors}")]
+    if result.findings or result.guesses:
+        rows.append(("certified", f"{certified(result, claim)} ({sureness})"))
+    if result.reason:
+        rows.append(("why", result.reason))
+    if guesses := result.guesses:
+        rows.append(
+            (
+                "guesses",
+                f"{guesses.correct:,} of {guesses.guesses:,} right, "
+                f"among {guesses.canaries:,} canaries",
+            )
+        )
+    for finding in sorted(result.findings, key=lambda finding: not finding.violated):
+        if len(result.findings) > 1 or is_known_leak(finding, result):
+            shown = f"{certified(finding, claim)}, {outcome(finding, result)}"
+            rows.append(("finding", f"{finding.kind}: {shown}"))
+        if finding.violated or result.verdict != "violated":
+            rows += witness(finding)
+        if finding.violated and (cause := likely_cause(finding, result)):
+            rows += [("likely", cause.explanation), ("repair", cause.repair)]
+    if result.verdict == "no_violation_found" and (smallest := could_have_caught(result)):
+        rows.append(
+            ("power", f"in a simple mechanism, this budget would probably catch {smallest}")
+        )
+    if left_out := withheld(result):
+        rows.append(("withheld", left_out))
+    rows += [("note", note) for note in result.notes]
+    return f"{VERDICTS[result.verdict]}: {printable(result.name)}\n{labelled(rows)}"
+
+
+def labelled(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(
+        f"  {label:<10} " + printable(text).replace("\n", "\n" + " " * 13) for label, text in rows
+    )

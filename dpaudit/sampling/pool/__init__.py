@@ -1,0 +1,1 @@
+"""Other processes that make runs: local workers, an executor or a cluster."""

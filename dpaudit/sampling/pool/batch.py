@@ -1,0 +1,99 @@
+"""Many audits in one command: each runs whole in a worker, so start-up is paid once a core."""
+
+import contextlib
+import math
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeVar
+
+from dpaudit.errors import INTERRUPTED, Fault, UsageError
+from dpaudit.sampling.pool.workers import Worker, usable_cores
+from dpaudit.support import interrupts
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+_SECONDS_TO_WIND_UP = 10
+
+
+def shared_confidence(confidence: float, audits: int) -> float:
+    """For each of so many audits, so that all their bounds hold together (Bonferroni)."""
+    return 1 - (1 - confidence) / audits
+
+
+def in_workers(
+    task: Callable[[Item], Done], items: Sequence[Item], jobs: int | None = None
+) -> Iterator[tuple[int, Done | Fault | UsageError]]:
+    """Each item's position and outcome, as they finish. One that fails does not stop the others.
+
+    Ctrl-C is passed on to the tasks, so that they can return what they have certified. Items
+    that it kept from running get a Fault.
+    """
+    waiting = deque(enumerate(items))
+    idle: list[Worker] = []
+    running: dict[Future[Done], tuple[int, Worker]] = {}
+    count = min(jobs or usable_cores(), len(items))
+    try:
+        try:
+            while waiting or running:
+                while waiting and len(running) < count:
+                    position, item = waiting[0]
+                    try:
+                        if not idle:
+                            idle.append(Worker())
+                        future = idle[-1].submit(_interruptible, task, item)
+                        running[future] = position, idle.pop()
+                    except Fault as fault:
+                        if idle:  # it died while it waited
+                            idle.pop().close()
+                        yield position, fault
+                    waiting.popleft()
+                wait(running, 1, FIRST_COMPLETED)  # on Windows, Ctrl-C cannot end a wait
+                yield from _finished(running, idle)
+        except KeyboardInterrupt:
+            with contextlib.suppress(KeyboardInterrupt):
+                _wind_up(running)
+            yield from _finished(running, idle)
+            for position, _ in (*running.values(), *waiting):
+                yield position, Fault(INTERRUPTED)
+    finally:
+        for worker in idle + [worker for _, worker in running.values()]:
+            worker.close()
+
+
+def _wind_up(running: dict[Future[Any], tuple[int, Worker]]) -> None:
+    """A worker is deaf until its task begins, and after the first signal, so keep signalling."""
+    deadline = time.monotonic() + _SECONDS_TO_WIND_UP
+    while (busy := wait(running, timeout=0.1).not_done) and time.monotonic() < deadline:
+        for future in busy:
+            running[future][1].interrupt()
+
+
+def _finished(running: dict[Future[Any], Any], idle: list[Worker]) -> Iterator[tuple[int, Any]]:
+    for future in [future for future in running if future.done()]:
+        position, worker = running.pop(future)
+        try:
+            outcome = worker.result(future)
+        except (Fault, UsageError) as error:
+            worker.close()
+            yield position, error
+        else:
+            idle.append(worker)
+            yield position, outcome
+
+
+def _interruptible(task: Callable[[Any], Any], item: Any) -> Any:
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a worker ignores it
+        interrupts.Handler(math.inf).install()  # it comes from the terminal and the parent
+        return task(item)
+    except KeyboardInterrupt:
+        return Fault(INTERRUPTED)
+    except (Fault, UsageError):
+        raise
+    except BaseException as error:  # SystemExit and a Rust panic are no Exception
+        raise Fault("dpaudit failed.", f"{type(error).__name__}: {error}") from None
+    finally:
+        interrupts.hold()

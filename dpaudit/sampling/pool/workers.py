@@ -1,0 +1,245 @@
+"""Spawned worker processes, and what happens when one dies."""
+
+import contextlib
+import faulthandler
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from multiprocessing import resource_tracker
+from typing import Any
+
+import loky
+import psutil
+from loky.backend import resource_tracker as loky_tracker
+
+from dpaudit.errors import Fault, UsageError
+from dpaudit.sampling.calling import Caller, Chunk
+from dpaudit.sampling.composition import Composed
+from dpaudit.sampling.dependencies import Watcher
+from dpaudit.sampling.descendants import Mark, is_alive
+from dpaudit.sampling.loading import Function, describe_exception
+from dpaudit.sampling.watchdog import place_of_hang
+from dpaudit.stats.tallies import Tally
+
+_ENVIRONMENT = {
+    # Each worker has one core.
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "MALLOC_TOP_PAD_": str(2**26),  # or glibc returns each batch's memory to the system
+    "PYTHONHASHSEED": "0",  # or sets of strings would iterate differently in each worker
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # a quiet restart would replay a seeded generator
+}
+_SECONDS_BETWEEN_LOOKS = 0.25
+_LAST_BYTES = 20_000
+_SAFE_PATH = "PYTHONSAFEPATH"
+_STARTING = threading.Lock()  # the environment belongs to the whole process
+_loaded: dict[str, Caller] = {}
+_watcher = Watcher()
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A mechanism on its way to another process, which unpacks it once."""
+
+    loaders: list[Callable[[], Function]]
+    params: dict[str, Any]
+    compose: int | None
+    timeout: float | None
+    sensitive: bool = False
+    watched: bool = False  # whether tallies say which files were used
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def unpack(self) -> Caller:
+        problem = "it cannot be pickled, and is not at the top level of a module"
+        for loader in self.loaders:
+            try:
+                function = loader()
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:  # SystemExit and a Rust panic are no Exception
+                problem = describe_exception(error)
+                continue
+            composed = Composed(function, self.compose) if self.compose else function
+            return Caller(composed, self.params, self.timeout, self.sensitive)
+        raise Unportable("The mechanism could not be loaded in a worker.", problem)
+
+
+class Unportable(Fault):
+    """The mechanism cannot be carried to another process."""
+
+
+class TimedOut(Fault):
+    """A call of the mechanism took longer than it may."""
+
+
+def run_chunk(parcel: Parcel, chunk: Chunk) -> Tally:
+    """Only for a `Worker`, since a time-out ends the process."""
+
+    def run() -> Tally:
+        if parcel.token not in _loaded:
+            _loaded[parcel.token] = parcel.unpack()
+        return _loaded[parcel.token].run(chunk)
+
+    return _watcher.run(run) if parcel.watched else run()
+
+
+class Worker:
+    """One process, with a pool of its own so that a task can be addressed to it."""
+
+    def __init__(self) -> None:
+        self._mark, self._closed = Mark(), threading.Event()
+        with contextlib.ExitStack() as undo:
+            try:
+                descriptor, name = tempfile.mkstemp(prefix="dpaudit-", suffix=".stderr")
+                undo.callback(_remove, name)
+                self._stderr = undo.enter_context(open(descriptor, "rb", buffering=0))
+                with _sheltered_start() as safe_path:
+                    self._pool = loky.ProcessPoolExecutor(
+                        max_workers=1,
+                        initializer=_prepare,
+                        initargs=(name, os.getpid(), safe_path, self._mark),
+                        env=_ENVIRONMENT | self._mark.environment,
+                    )
+                    self._pid = self._pool.submit(os.getpid)  # also starts the process now
+            except OSError as error:
+                raise Fault(f"A worker could not be started: {error.strerror}.") from None
+            self._tidy = undo.pop_all()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        """Children of a dead worker may hold its pipes, and so keep its death from being seen."""
+        with contextlib.suppress(Exception):  # it may never have started
+            process = psutil.Process(self._pid.result())
+            while is_alive(process):
+                if self._closed.wait(_SECONDS_BETWEEN_LOOKS):
+                    return
+        if not self._closed.is_set():
+            self._mark.kill_all()
+
+    def interrupt(self) -> None:
+        """On Windows os.kill would end the worker, which has had Ctrl-C from the console."""
+        if sys.platform != "win32" and self._pid.done() and not self._pid.exception():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid.result(), signal.SIGINT)
+
+    def submit(self, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        try:
+            return self._pool.submit(_run_task, task, *arguments)
+        except loky.BrokenProcessPool as error:
+            raise self.fault(error) from None
+
+    def result(self, future: Future[Any]) -> Any:
+        try:
+            while not future.done():  # on Windows, Ctrl-C cannot end a wait
+                wait([future], timeout=1)
+            return future.result()
+        except loky.BrokenProcessPool as error:
+            raise self.fault(error) from None
+        except (Fault, UsageError) as error:
+            raise error from None  # without loky's copy of the worker's traceback
+
+    def fault(self, error: BaseException) -> Fault:
+        last_words = self._last_words()
+        if timeout := re.search(r"^Timeout \(.*\)!\n(?s:.*)", last_words, re.MULTILINE):
+            frames = re.findall(r'File "(.*)", line (\d+) in (.*)', timeout[0].split("\n\n")[-1])
+            return TimedOut(
+                "A call of the mechanism took longer than the timeout.", place_of_hang(frames)
+            )
+        status = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
+        ending = f" with {status[1]}" if status else ""
+        ours = ("dpaudit", "loky", "runpy", "multiprocessing", "Extension modules")
+        lines = [line for line in last_words.splitlines() if not any(word in line for word in ours)]
+        return Fault(
+            f"A worker died{ending} while running the mechanism: it crashed, exited or ran out "
+            "of memory.",
+            "\n".join(filter(None, lines[-12:]))[-2000:],
+        )
+
+    def close(self) -> None:
+        """Also ends every process that the worker started."""
+        with self._tidy:
+            try:
+                self._pool.shutdown(kill_workers=True)
+            finally:
+                self._closed.set()
+                self._mark.kill_all()
+
+    def _last_words(self) -> str:
+        if self._stderr.closed:
+            return ""
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
+        return self._stderr.read(_LAST_BYTES).decode(errors="replace")
+
+
+def _remove(name: str) -> None:
+    with contextlib.suppress(OSError):  # Windows refuses while the file is open
+        os.unlink(name)
+
+
+@contextlib.contextmanager
+def _sheltered_start() -> Iterator[str]:
+    """A new Python must not die of Ctrl-C, nor take the user's `random.py` for its own.
+
+    Yields the user's own PYTHONSAFEPATH.
+    """
+    with _STARTING, contextlib.ExitStack() as undo:
+        usual = os.environ.get(_SAFE_PATH, "")
+        undo.callback(_set_safe_path, usual)
+        _set_safe_path("1")
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # first, since starting a tracker clears the mask
+            loky_tracker.ensure_running()
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield usual
+
+
+def start_trackers() -> None:
+    """The helper processes that all pools of this process share."""
+    with _sheltered_start():
+        pass
+
+
+def _set_safe_path(value: str) -> None:
+    if value:
+        os.environ[_SAFE_PATH] = value
+    else:
+        os.environ.pop(_SAFE_PATH, None)
+
+
+def _prepare(stderr: str, parent: int, safe_path: str, mark: Mark) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    _set_safe_path(safe_path)  # for programs that the mechanism starts
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(os.open(stderr, os.O_WRONLY | os.O_APPEND), 2)
+    _remove(stderr)  # what the mechanism writes there must not outlast a kill
+    mark.set_limit()
+    faulthandler.enable(2, all_threads=False)
+    threading.Thread(target=_die_with, args=(psutil.Process(parent), mark), daemon=True).start()
+
+
+def _die_with(parent: psutil.Process, mark: Mark) -> None:
+    """A parent that is killed outright cannot stop its workers."""
+    while is_alive(parent):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    mark.kill_all()
+    os._exit(1)
+
+
+def _run_task(task: Callable[..., Any], *arguments: Any) -> Any:
+    os.ftruncate(2, 0)  # only the last task's complaints are of use
+    return task(*arguments)
+
+
+def usable_cores() -> int:
+    """Mindful of CPU affinity and of a container's quota."""
+    return loky.cpu_count()

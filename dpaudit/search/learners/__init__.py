@@ -1,0 +1,1 @@
+"""Learners of events that tell two samples of outputs apart."""

@@ -1,0 +1,265 @@
+"""The competition between learners on one pair's outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from dpaudit.outputs.events import HUGE, Score
+from dpaudit.outputs.features import Derived, Operation
+from dpaudit.search.forecast import Evidence, Forecast, Judge
+from dpaudit.search.learners import joint, single, trees
+from dpaudit.search.learners.cuts import DOUBLE, EXACT, Blur, cuts_at, distinct_ranks, tail_ranks
+from dpaudit.search.learners.study import Learned, Study, Table
+
+_RUNGS = 49
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A score with thresholds worth trying, and how often each input's runs reach them."""
+
+    score: Score
+    thresholds: np.ndarray
+    evidence: Evidence
+    forecast: Forecast
+    merit: float
+    blur: Blur = DOUBLE
+    family: str = ""
+
+    @property
+    def rank(self) -> float:
+        return self.forecast.rank(self.merit)
+
+    def rejudged(self, evidence: Evidence, judge: Judge) -> "Candidate":
+        return replace(self, evidence=evidence, forecast=judge(evidence))
+
+
+def candidate(learned: Learned, judge: Judge, stretch: int) -> Candidate | None:
+    first, second = (np.sort(side) for side in learned.values)
+    if not (len(first) and len(second)):
+        return None
+    pooled = np.concatenate([first, second])
+    pooled.sort(kind="stable")  # merges the two sorted halves
+    ranks = distinct_ranks(pooled)
+    if len(ranks) > _RUNGS:
+        # Just past one side's extremes lie the events that it may never produce.
+        past = np.searchsorted(pooled, [first[-1], second[-1]], side="right")
+        before = np.searchsorted(pooled, [first[0], second[0]])
+        margins = np.array([0, 3, 12, 50])[:, None]
+        edges = np.concatenate([past + margins, before - margins]).ravel()
+        ranks = np.concatenate([tail_ranks(len(pooled), _RUNGS), edges])
+        ranks = ranks[(ranks > 0) & (ranks < len(pooled))]
+    thresholds = cuts_at(pooled, ranks, learned.blur)
+    if not len(thresholds):
+        return None
+    hits = [len(side) - np.searchsorted(side, thresholds) for side in (first, second)]
+    evidence = Evidence.counted(hits, (len(first), len(second))).unstretched(stretch)
+    return Candidate(
+        learned.score, thresholds, evidence, judge(evidence), learned.merit, learned.blur
+    )
+
+
+def _ranked(learned: Iterator[Learned], judge: Judge, stretch: int) -> list[Candidate]:
+    found = (candidate(each, judge, stretch) for each in learned)
+    return sorted(filter(None, found), key=lambda each: -each.rank)
+
+
+class Lessons(NamedTuple):
+    """What a round's first pairs showed, so that the others can skip learners that lost."""
+
+    losers: frozenset[str] = frozenset()
+    strength: float = 0.0  # a pair that stands out more may leak in another way
+
+
+def on_values(study: Study, judge: Judge, lessons: Lessons) -> list[Candidate]:
+    """Events on outputs read as real numbers and structures, best first."""
+    if not len(study.columns):
+        return []
+    skipped = lessons.losers if study.strength < 2 * lessons.strength else frozenset()
+    found = [
+        replace(each, family=family)
+        for family, learner in _FAMILIES.items()
+        if family not in skipped
+        for each in _ranked(learner(study), judge, study.stretch)
+    ]
+    return sorted(found, key=lambda each: -each.rank)
+
+
+def lessons_from(studied: Sequence[tuple[list[Candidate], float]]) -> Lessons:
+    """From the candidates and the strength of some pairs. Only a clear leak teaches anything."""
+    clear = [found for found, _ in studied if found and found[0].forecast.sure > 0]
+    if not clear:
+        return Lessons()
+    useful = {c.family for found in clear for c in found if c.forecast.hope > 0.9 * found[0].rank}
+    losers = set(_FAMILIES) - useful - {"alone"}
+    return Lessons(frozenset(losers), max(strength for _, strength in studied))
+
+
+def with_borrowed(
+    found: list[Candidate], borrowed: list[Candidate], study: Study, judge: Judge
+) -> list[Candidate]:
+    """The same, with scores that were learned on other inputs, for which every run is fresh."""
+    first, second = study.samples
+    tried = (Learned(c.score, (c.score(first), c.score(second)), c.blur, c.merit) for c in borrowed)
+    return sorted(found + _ranked(tried, judge, 1), key=lambda each: -each.rank)
+
+
+def with_trees(found: list[Candidate], study: Study, judge: Judge) -> list[Candidate]:
+    """The same, with the slow learners' events among them."""
+    if len(study.columns) < 2 or min(study.columns.splits) < 100:
+        return found
+    table = _together(study.shortlist, _derived(study)).shortlist(16)
+    added = _ranked(trees.tree(table), judge, study.stretch)
+    # Boosting is slow to fit and to count, so it gets a turn only where one tree leads.
+    leads = added and added[0].rank > max((each.rank for each in found), default=0)
+    if leads and min(table.splits) >= 2000:
+        added += _ranked(trees.boosted(table), judge, study.stretch)
+    return sorted(found + added, key=lambda each: -each.rank)
+
+
+def _shows(study: Study) -> bool:
+    """Most pairs of a large race show nothing, and the costly learners would find only noise."""
+    table = study.shortlist
+    too_few_to_tell = len(table) == 1 and min(table.splits) < 300
+    return too_few_to_tell or study.strength > 2
+
+
+def _alone(study: Study) -> Iterator[Learned]:
+    yield from single.learn(study.shortlist, most=3 if _shows(study) else 1)
+    yield from single.periodic(study)
+    if matches := _matches(study):
+        equal = study.derive(matches)
+        yield from single.learn(equal, most=1)
+        yield from joint.patterns(equal)
+
+
+def _shapes(study: Study) -> Iterator[Learned]:
+    if _shows(study):
+        yield from single.shapes(study.shortlist)
+
+
+def _additive(study: Study) -> Iterator[Learned]:
+    if _shows(study):
+        yield from joint.additive(study.shortlist)
+
+
+def _sums(study: Study) -> Iterator[Learned]:
+    if len(study.numbers) > (1 if _shows(study) else len(study.shortlist)):
+        yield from joint.clipped_sums(study.numbers, study.stretch)
+
+
+def _combined(study: Study) -> Iterator[Learned]:
+    if (derived := _derived(study)) is None:
+        return
+    alone, combined = study.shortlist.strength.max(), derived.strength.max()
+    if combined > max(0.5 * alone, 2):
+        yield from single.learn(derived, most=1)
+        if combined > alone:
+            yield from single.shapes(derived)
+        if combined > 0.8 * alone and (steps := _increments(study, derived)) is not None:
+            yield from joint.clipped_sums(steps, study.stretch)
+
+
+_FAMILIES: dict[str, Callable[[Study], Iterator[Learned]]] = {
+    "alone": _alone,
+    "shapes": _shapes,
+    "patterns": lambda study: joint.patterns(study.shortlist),
+    "additive": _additive,
+    "sums": _sums,
+    "combined": _combined,
+}
+
+
+def _derived(study: Study) -> Table | None:
+    """Summaries of all numbers, and differences in which shared noise would cancel."""
+    numbers = study.numbers
+    if len(numbers) < 2:
+        return None
+    names = tuple(map(str, numbers.features))
+    operations: list[Operation] = ["sum"]
+    if any(len(edges) > 3 for edges in study.shortlist.edges):
+        operations += ["largest", "smallest", "norm"]
+    # A summary shows what its parts do not only where they are many, or few-valued.
+    worthwhile = _shows(study) or len(numbers) > 8 or EXACT in numbers.blurs
+    features = [Derived(operation, names) for operation in operations if worthwhile]
+    features += [Derived("difference", (names[j], names[i])) for i, j in _correlated(numbers)]
+    return study.derive(features) if features else None
+
+
+def _matches(study: Study) -> list[Derived]:
+    """Pairs of many-valued columns, such as tokens, that are often equal but not always."""
+    table = study.columns
+    if not 2 <= len(table) <= 256:
+        return []
+    glimpse = table.glimpse[:, :: max(1, table.glimpse.shape[1] // 128)]
+    ordered = np.sort(glimpse, axis=1)
+    many = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) > glimpse.shape[1] / 3
+    rows = [row for row in np.flatnonzero(many) if table.blurs[row] == EXACT][:32]
+    shares = (glimpse[rows][:, None] == glimpse[rows]).mean(axis=2)
+    return [
+        Derived("equal", (str(table.features[rows[i]]), str(table.features[rows[j]])))
+        for i, j in np.argwhere(np.triu((shares > 0.1) & (shares < 1), 1))[:8]
+    ]
+
+
+def _correlated(numbers: Table) -> list[tuple[int, int]]:
+    """Pairs of columns whose difference varies clearly less than independent noise would."""
+    glimpse = numbers.glimpse[:, :: max(1, numbers.glimpse.shape[1] // 256)]
+    count = len(numbers)
+    among = min(count, 12)
+    pairs = np.array(list(dict.fromkeys([*pairwise(range(count)), *combinations(range(among), 2)])))
+    finite = np.nan_to_num(glimpse, posinf=0, neginf=0)
+    variance = finite.var(axis=1)
+    ratio = (finite[pairs[:, 0]] - finite[pairs[:, 1]]).var(axis=1) / variance[pairs].sum(axis=1)
+    order = np.argsort(ratio, kind="stable")[:8]
+    return [
+        tuple(pairs[i]) for i in order if ratio[i] < 1 - 4 / np.sqrt(glimpse.shape[1]) or count == 2
+    ]
+
+
+def _increments(study: Study, derived: Table) -> Table | None:
+    """The first number and each step to the next, where outputs look like running totals."""
+    names = tuple(map(str, study.numbers.features))
+    steps = [Derived("difference", (after, before)) for before, after in pairwise(names)]
+    if len(set(steps) & set(derived.features)) < min(len(steps), 4):
+        return None
+    return _together(study.numbers.rows([0]), study.derive(steps))
+
+
+def _together(table: Table, other: Table | None) -> Table:
+    if other is None:
+        return table
+    first, second = (np.concatenate(sides) for sides in zip(table.sides, other.sides, strict=True))
+    return Table(table.features + other.features, (first, second), table.blurs + other.blurs)
+
+
+def on_bits(study: Study, judge: Judge) -> list[Candidate]:
+    """Events on the low bits of floating-point outputs, best first."""
+    floats = study.floats
+    return _ranked(_bit_learners(study, floats), judge, 1) if len(floats) else []
+
+
+def _bit_learners(study: Study, floats: Table) -> Iterator[Learned]:
+    def exact(table: Table) -> Table:
+        return Table(table.features, table.sides, [EXACT] * len(table))
+
+    low_bits = exact(study.derive([Derived("low-bit", (str(f),)) for f in floats.features]))
+    low_bits = low_bits.shortlist()
+    row = int(low_bits.strength.argmax())
+    best = low_bits.features[row]
+    assert isinstance(best, Derived)
+    yield single.threshold(best, (low_bits.sides[0][row], low_bits.sides[1][row]), EXACT)
+    yield single.categories(low_bits, row)
+    yield from joint.additive(low_bits)
+    # A float's spacing depends on its size, so some bits are possible only at some sizes.
+    sized = _together(
+        low_bits.rows([row]), exact(study.derive([Derived("exponent", best.columns)]))
+    )
+    sized.edges = [np.unique(values[np.abs(values) < HUGE])[1:] for values in sized.glimpse]
+    yield from joint.patterns(sized)
+    column = exact(floats.rows([floats.features.index(best.columns[0])]))
+    if len(np.unique(column.glimpse)) < column.glimpse.size * 0.9:  # the exact values repeat
+        yield single.categories(column, 0, merit=0.9)

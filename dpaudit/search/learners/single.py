@@ -1,0 +1,191 @@
+"""Learners of events on one feature: thresholds, intervals, categories and periodic patterns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dpaudit.outputs.events import HUGE, Linear, Steps, bin_of
+from dpaudit.outputs.features import Derived, Feature, is_textual
+from dpaudit.search.forecast import trusted_ratio
+from dpaudit.search.learners.cuts import EXACT, Blur, bin_edges, cuts_at, distinct_ranks
+from dpaudit.search.learners.study import Learned, Sides, Study, Table, contrast
+
+_MOST_CATEGORIES = 4096
+_FEW_RUNS = 3000
+_FOLDS = 6
+_MODULI = np.array([*range(2, 33), 50, 60, 64, 100, 128, 256, 1000])
+
+
+def threshold(feature: Feature, values: Sides, blur: Blur, merit: float = 1.0) -> Learned:
+    """The feature is its own score. Nothing is fitted, so no run need be held out."""
+    score = Linear((feature,), (1.0,), (-HUGE,), (HUGE,), (-HUGE,))
+    first, second = (score.of_table(side[None].copy()) for side in values)
+    return Learned(score, (first, second), blur, merit)
+
+
+def log_ratios(first: np.ndarray, second: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
+    """For each cell of two histograms, shrunk by empirical Bayes."""
+    p, q = first / sizes[0], second / sizes[1]
+    trials = np.array(sizes, dtype=float)
+    total = first + second
+    chi_squared = ((p - q) ** 2 * sizes[0] * sizes[1] / np.maximum(total, 1)).sum()
+    excess = max(chi_squared - np.count_nonzero(total), 1.0)
+    scale = np.sqrt(excess * (1 / trials).sum()) * 2
+    return trusted_ratio(p, q, trials, scale) - trusted_ratio(q, p, trials[::-1], scale)
+
+
+def rounded(values: np.ndarray) -> tuple[float, ...]:
+    """To four digits of the largest, which keeps stored events short."""
+    largest = np.abs(values).max(initial=0)
+    digits = 4 - int(np.floor(np.log10(largest))) if 1e-200 < largest < HUGE else 0
+    return tuple((np.round(values, digits) + 0.0).tolist())
+
+
+def categories(table: Table, row: int, merit: float = 0.99) -> Learned:
+    """A likelihood-ratio table: a cell for each value that repeats, or bins where none does."""
+    values = table.sides[0][row], table.sides[1][row]
+    training = np.sort(np.concatenate([side[: 2**17] for side in table.training(values)]))
+    training = training[: np.searchsorted(training, np.nan)]
+    ranks = np.concatenate([[0], distinct_ranks(training)])
+    repeats = np.diff(ranks, append=len(training))
+    if not len(training):
+        edges = np.empty(0)
+    elif is_textual(table.features[row]):  # a hash has no neighbours: all else shares one cell
+        common = training[ranks[np.argsort(-repeats, kind="stable")[:_MOST_CATEGORIES]]]
+        common = common[: max(np.count_nonzero(repeats > 1), 8)]
+        edges = np.unique([common, common + 1])
+    elif len(ranks) <= min(_MOST_CATEGORIES, len(training) / 4):
+        edges = cuts_at(training, ranks, table.blurs[row])
+    else:
+        bins = int(np.clip(np.cbrt(len(training)), 3, 28))
+        edges = bin_edges(training, bins, table.blurs[row])
+    cells = [bin_of(side, edges) for side in values]
+    counts = [np.bincount(side, minlength=len(edges) + 2) for side in table.training(cells)]
+    if is_textual(table.features[row]):
+        lows = np.concatenate([[np.nan, -1], edges])
+        other = np.flatnonzero(~np.isin(lows, training))[1:]
+        for side in counts:
+            side[other] = side[other].sum()
+    heights = rounded(log_ratios(counts[0], counts[1], table.splits))
+    score = Steps((table.features[row],), (tuple(edges.tolist()),), (heights,))
+    first, second = (np.take(heights, side) for side in table.held_out(cells))
+    return Learned(score, (first, second), merit=merit)
+
+
+def smooth_ratio(table: Table, row: int) -> Iterator[Learned]:
+    """A likelihood ratio from kernel densities over ranks, for when runs are too few to hold out.
+
+    Each fold of the runs is scored by what the other folds give.
+    """
+    values = table.sides[0][row], table.sides[1][row]
+    sizes = np.array([len(side) for side in values])
+    edges = bin_edges(np.concatenate(values), int(min(sizes.min() // 3, 48)) + 2, table.blurs[row])
+    if len(edges) < 12:
+        return
+    cells = [bin_of(side, edges) for side in values]
+    folds = [np.arange(size) % _FOLDS for size in sizes]
+    by_fold = np.zeros((2, _FOLDS + 1, len(edges) + 2))  # the last fold is empty
+    for side in range(2):
+        np.add.at(by_fold[side], (folds[side], cells[side]), 1)
+    total = by_fold.sum(axis=(0, 1))
+    places = (total.cumsum() - total / 2) / sizes.sum()
+    places[0] = -9  # NaN is near no number
+    kernel = np.exp(-(((places[:, None] - places) / (0.22 * sizes.min() ** -0.25)) ** 2) / 2)
+    others = by_fold.sum(axis=1, keepdims=True) - by_fold
+    first, second = (others @ kernel + 2) / others.sum(axis=2, keepdims=True)
+    ratios = np.log(first / second)
+    score = Steps((table.features[row],), (tuple(edges.tolist()),), (rounded(ratios[-1]),))
+    yield Learned(score, (ratios[folds[0], cells[0]], ratios[folds[1], cells[1]]), merit=0.94)
+
+
+def intervals(table: Table, row: int) -> Iterator[Learned]:
+    """Distances from a centre, whose thresholds are nested intervals and their complements."""
+    column, edges = table.features[row], table.edges[row]
+    if not isinstance(column, str) or len(edges) < 2:
+        return
+    below = np.cumsum(table.counts[:, row, 1 : len(edges) + 1], axis=1)
+    inside = below[:, None, :] - below[:, :, None]
+    sizes = np.array(table.splits)[:, None, None]
+    z = np.abs(np.subtract(*(inside / sizes))) / np.sqrt(np.abs(inside).sum(axis=0) + 1)
+    low, high = np.unravel_index(z.argmax(), z.shape)
+    sides = table.sides[0][row], table.sides[1][row]
+    # Where one side is more spread out, the narrower one tells best where the middle is.
+    quartiles = [
+        np.sort(side[:4096])[min(len(side), 4096) * np.arange(1, 4) // 4] for side in sides
+    ]
+    narrower = min(quartiles, key=lambda q: q[2] - q[0])
+    centres = [(narrower.sum() + narrower[1]) / 4] + (
+        [(edges[low] + edges[high]) / 2] if table.splits[0] > 100 else []
+    )
+    spread = edges[-1] - edges[0]
+    for centre in centres:
+        if abs(centre) < HUGE:
+            digits = 2 - int(np.floor(np.log10(min(spread, narrower[2] - narrower[0] or spread))))
+            feature = Derived("distance", (column,), round(float(centre), digits) + 0.0)
+            first, second = (np.abs(side - feature.by) for side in sides)
+            blur = table.blurs[row]
+            blur = Blur(blur.relative, blur.absolute + blur.relative * abs(feature.by))
+            yield threshold(feature, (first, second), blur, merit=0.94)
+
+
+def periodic(study: Study) -> Iterator[Learned]:
+    """The residues of integers, and the fractions of numbers that are integers plus a constant."""
+    table, found = study.shortlist, []
+    for row, column in enumerate(table.features):
+        if not isinstance(column, str) or is_textual(column) or len(table.edges[row]) < 3:
+            continue
+        sides = [side[row, :4096] for side in table.training(table.sides)]
+        sides = [side[np.abs(side) < 2**53] for side in sides]
+        if min(map(len, sides)) < 4:
+            continue
+        if table.blurs[row] == EXACT:
+            found.append((*_best_modulus(sides), column))
+        elif len(np.unique(np.round(sides[0][:64] % 1, 6))) <= min(len(sides[0]), 64) / 4:
+            found.append((np.inf, 1.0, column))
+    if found and max(found)[0] > 3:
+        _, modulus, column = max(found)
+        yield categories(study.derive([Derived("mod", (column,), modulus)]), 0, merit=0.97)
+
+
+def _best_modulus(sides: list[np.ndarray]) -> tuple[float, float]:
+    whole = [side.astype(np.int64) for side in sides]
+    lattices = [int(np.gcd.reduce(side - side[0])) for side in whole]
+    span = max(map(np.max, whole)) - min(map(np.min, whole))
+    moduli = np.unique([*_MODULI[span // 2 >= _MODULI], *(m for m in lattices if 1 < m <= 2**40)])
+    if not len(moduli):
+        return 0.0, 2.0
+    histograms = []
+    for side in whole:
+        values, counts = np.unique(side, return_counts=True)
+        cells = values % moduli[:, None] % 1009 + 1009 * np.arange(len(moduli))[:, None]
+        flat = np.bincount(cells.ravel(), np.tile(counts, len(moduli)), 1009 * len(moduli))
+        histograms.append(flat.reshape(-1, 1009))
+    strengths = contrast(*histograms)
+    return float(strengths.max()), float(moduli[strengths.argmax()])
+
+
+def learn(table: Table, most: int) -> Iterator[Learned]:
+    """Thresholds on the table's most telling features, and tables of their categories."""
+    orders = [np.argsort(-merit, kind="stable") for merit in (table.strength, table.sharpness)]
+    for rank, row in enumerate(list(dict.fromkeys(np.transpose(orders).ravel().tolist()))[:most]):
+        feature = table.features[row]
+        if is_textual(feature):
+            yield categories(table, row, merit=1.0)
+            continue
+        values = table.sides[0][row], table.sides[1][row]
+        yield threshold(feature, values, table.blurs[row], 1 if isinstance(feature, str) else 0.99)
+        two_valued = len(table.edges[row]) == 1 and not np.isnan(table.glimpse[row]).any()
+        if rank == 0 and table.blurs[row] == EXACT and not two_valued:
+            yield categories(table, row, merit=0.98)
+
+
+def shapes(table: Table) -> Iterator[Learned]:
+    """Events on the most telling feature that are not one of its tails."""
+    row = int(table.strength.argmax())
+    if is_textual(table.features[row]):
+        return
+    if table.blurs[row] != EXACT:
+        yield categories(table, row, merit=0.94)
+    yield from intervals(table, row)
+    if min(table.splits) < _FEW_RUNS:
+        yield from smooth_ratio(table, row)

@@ -1,0 +1,215 @@
+"""Two samples of outputs, prepared once for all the learners."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dpaudit.outputs.columns import Outputs, differs, is_negative_zero
+from dpaudit.outputs.events import Score, bin_of
+from dpaudit.outputs.features import Derived, Feature, compute, is_textual
+from dpaudit.outputs.snapshots import RAISED
+from dpaudit.search.learners.cuts import DOUBLE, EXACT, Blur, bin_edges
+from dpaudit.search.learners.rounding import as_array, beyond_rounding, blurs_of
+
+Sides = tuple[np.ndarray, np.ndarray]
+_GLIMPSE = 2048  # runs a side that are enough to place quantiles
+_SHORTLIST = 24
+_TRAINING = 0.6
+
+
+class Learned(NamedTuple):
+    """A score and its values on runs that did not shape it."""
+
+    score: Score
+    values: Sides
+    blur: Blur = DOUBLE
+    merit: float = 1.0  # just under 1 for events that are harder to read or slower to count
+
+
+class Table:
+    """Features of both samples: `sides[i]` has a row for each feature and a column for each run."""
+
+    def __init__(self, features: Sequence[Feature], sides: Sides, blurs: Sequence[Blur]) -> None:
+        self.features, self.sides, self.blurs = tuple(features), sides, list(blurs)
+        self.splits = tuple(max(1, int(side.shape[1] * _TRAINING)) for side in sides)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def rows(self, rows: Sequence[int] | np.ndarray) -> "Table":
+        if list(rows) == list(range(len(self))):
+            return self
+        sides = self.sides[0][rows], self.sides[1][rows]
+        table = Table([self.features[i] for i in rows], sides, [self.blurs[i] for i in rows])
+        if "strength" in vars(self):  # binned already
+            table.edges, table.strength = [self.edges[i] for i in rows], self.strength[rows]
+            table.bins = self.bins[0][rows], self.bins[1][rows]
+        return table
+
+    def training(self, sides: Sequence[np.ndarray]) -> Sides:
+        return sides[0][..., : self.splits[0]], sides[1][..., : self.splits[1]]
+
+    def held_out(self, sides: Sequence[np.ndarray]) -> Sides:
+        return sides[0][..., self.splits[0] :], sides[1][..., self.splits[1] :]
+
+    @cached_property
+    def glimpse(self) -> np.ndarray:
+        """A few training runs of both sides."""
+        runs = max(64, min(_GLIMPSE, 2**19 // max(len(self), 1)))
+        return np.concatenate([side[:, :runs] for side in self.training(self.sides)], axis=1)
+
+    @cached_property
+    def edges(self) -> list[np.ndarray]:
+        bins = int(np.clip(np.sqrt(self.splits[0]) / 2, 3, 10))
+        return [
+            bin_edges(row, bins, blur) for row, blur in zip(self.glimpse, self.blurs, strict=True)
+        ]
+
+    @cached_property
+    def bins(self) -> Sides:
+        first, second = (np.array(list(map(bin_of, side, self.edges))) for side in self.sides)
+        return first, second
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Training runs by side, feature and bin."""
+        most = max(map(len, self.edges)) + 2
+        sides = self.training(self.bins)
+        return np.array([[np.bincount(row, minlength=most) for row in side] for side in sides])
+
+    @cached_property
+    def strength(self) -> np.ndarray:
+        """How clearly each feature tells the sides apart, in its bins or at its extremes."""
+        first, second = self.training(self.sides)
+        size = min(self.splits)
+        beyond = [
+            np.count_nonzero(past(ours[:, :size], extreme.reduce(theirs, axis=1)[:, None]), axis=1)
+            for ours, theirs in ((first, second), (second, first))
+            for past, extreme in ((np.greater, np.fmax), (np.less, np.fmin))
+        ]
+        # By chance, k runs lie beyond all of the other side's with probability at most 2⁻ᵏ.
+        return np.maximum(contrast(self.counts[0], self.counts[1]), np.max(beyond, axis=0) - 8)
+
+    @cached_property
+    def sharpness(self) -> np.ndarray:
+        """The largest log-ratio in each feature's tails, less its noise."""
+        tails = np.concatenate([self.counts.cumsum(2), self.counts[:, :, ::-1].cumsum(2)], axis=2)
+        first, second = np.log((tails + 0.5) / np.array(self.splits)[:, None, None])
+        return (np.abs(first - second) - 2 * np.sqrt((1 / (tails + 0.5)).sum(axis=0))).max(axis=1)
+
+    def shortlist(self, most: int = _SHORTLIST) -> "Table":
+        """The features that differ most, by a test that is cheap enough for thousands."""
+        if len(self) <= most:
+            return self
+        ordered = np.sort(self.glimpse, axis=1)
+        last = ordered.shape[1] - 1
+        cuts = ordered[:, [last // 10, last // 2, last - last // 10]]
+        first, second = self.training(self.sides)
+        evidence = _z_squared(np.isnan(first), np.isnan(second))
+        for cut in cuts.T[:, :, None]:
+            evidence += _z_squared(first > cut, second > cut)
+        evidence += _z_squared(first < cuts[:, :1], second < cuts[:, :1])
+        return self.rows(np.sort(np.argsort(-evidence, kind="stable")[:most]))
+
+
+def _z_squared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    n, m = first.shape[1], second.shape[1]
+    x, y = np.count_nonzero(first, axis=1), np.count_nonzero(second, axis=1)
+    pooled = (x + y) / (n + m)
+    return (x / n - y / m) ** 2 / ((pooled * (1 - pooled) + 1e-12) * (1 / n + 1 / m))
+
+
+def contrast(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Pearson's χ² between histograms along the last axis, in standard deviations above chance."""
+    n, m = first.sum(axis=-1, keepdims=True), second.sum(axis=-1, keepdims=True)
+    total = first + second
+    chi_squared = ((first / n - second / m) ** 2 * n * m / np.maximum(total, 1)).sum(axis=-1)
+    freedom = np.maximum(np.count_nonzero(total, axis=-1) - 1, 1)
+    return (chi_squared - freedom) / np.sqrt(2 * freedom)
+
+
+def share_raised(sample: Outputs) -> float:
+    codes = [code for code, text in sample.labels.items() if text.startswith(RAISED)]
+    return float(np.isin(sample.take(("type(output)",)), codes).mean()) if codes else 0.0
+
+
+class Study:
+    """The columns that vary within or between two samples, and features derived from them."""
+
+    def __init__(
+        self, samples: tuple[Outputs, Outputs], stretch: int, ignored: Collection[str], scale: float
+    ) -> None:
+        """`scale` is the size of the numbers in the inputs, whose rounding an output may carry."""
+        self.samples, self.stretch, self.scale = samples, stretch, scale
+        first, second = samples
+        unequal = (
+            name
+            for name in {**first.constants, **second.constants}
+            if first.constants.get(name) != second.constants.get(name)
+        )
+        every = dict.fromkeys((*first.names, *second.names, *unequal))
+        names = tuple(name for name in every if name not in ignored)
+        sides = first.take(names), second.take(names)
+        start = sides[0][:, :1]
+        varies = np.logical_or.reduce(differs(sides[0][:, :64], start), axis=1)
+        for side in sides:
+            if not varies.all():
+                varies[~varies] = differs(side[~varies], start[~varies]).any(axis=1)
+        # The sign of a zero is one of its low bits, and the only one that a whole number has.
+        signed = np.any([is_negative_zero(s[:, :_GLIMPSE]).any(axis=1) for s in sides], axis=0)
+        kept = np.flatnonzero(varies | signed)
+        self._signed = signed[kept]
+        varying = Table(names, sides, [EXACT] * len(names)).rows(kept)
+        varying.blurs = blurs_of(varying.sides, varying.glimpse, scale)
+        self._varying = varying
+        real = varies[kept] & beyond_rounding(varying.sides, varying.blurs)
+        self.columns = varying.rows(np.flatnonzero(real))
+
+    @cached_property
+    def floats(self) -> Table:
+        """The columns that have low bits, and perhaps vary in nothing else."""
+        inexact = np.array([blur != EXACT for blur in self._varying.blurs], bool)
+        return self._varying.rows(np.flatnonzero(inexact | self._signed))
+
+    @property
+    def lopsided(self) -> bool:
+        """Whether a column varies on one side, and is the same in all of many runs on the other."""
+        table = self.shortlist
+        first, second = (differs(side, side[:, :1]).any(axis=1) for side in table.sides)
+        return bool(np.any(first != second)) and min(table.splits) >= 6
+
+    @cached_property
+    def numbers(self) -> Table:
+        features = self.columns.features
+        return self.columns.rows([i for i, f in enumerate(features) if not is_textual(f)])
+
+    @cached_property
+    def shortlist(self) -> Table:
+        return self.columns.shortlist()
+
+    @cached_property
+    def strength(self) -> float:
+        """How clearly the columns differ, one alone or all together."""
+        if not len(self.columns):
+            return 0.0
+        each = self.shortlist.strength
+        return float(max(each.max(), each.sum() / np.sqrt(len(each))))
+
+    @cached_property
+    def _row_of(self) -> dict[Feature, int]:
+        return dict(zip(self._varying.features, itertools.count()))
+
+    @cached_property
+    def _blurs(self) -> np.ndarray:
+        return as_array(self._varying.blurs)
+
+    def derive(self, features: Sequence[Derived]) -> Table:
+        blurs = {}
+        for columns in {feature.columns for feature in features}:
+            parents = self._blurs[list(map(self._row_of.__getitem__, columns))]
+            blurs[columns] = Blur(float(parents[:, 0].max()), sum(parents[:, 1].tolist()))
+        first, second = (compute(tuple(features), sample) for sample in self.samples)
+        return Table(features, (first, second), [blurs[each.columns] for each in features])

@@ -1,0 +1,1 @@
+"""Proposers of neighbouring inputs, one for each relation."""

@@ -1,0 +1,64 @@
+"""The records that two neighbouring datasets share."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dpaudit.privacy.inputs import LARGE, Input
+from dpaudit.privacy.neighbors import Dataset, unlike
+
+Record = tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Crowd:
+    """`size` records that repeat `cycle` from its record `start`, so that many take little room."""
+
+    relation: Dataset
+    cycle: np.ndarray
+    size: int
+    start: int = 0
+
+    @classmethod
+    def of(cls, relation: Dataset, records: list[Record], size: int | None = None) -> "Crowd":
+        size = len(records) if size is None else size
+        return cls(relation, relation.array(records[:size]), size)
+
+    def array(self) -> np.ndarray:
+        turns = -(-(self.start + self.size) // max(len(self.cycle), 1))
+        whole = np.tile(self.cycle, (turns, 1)[: self.cycle.ndim])
+        return whole[self.start : self.start + self.size]
+
+    def with_inserted(self, at: int, records: np.ndarray) -> np.ndarray:
+        shared = self.array()
+        return np.concatenate([shared[:at], records, shared[at:]])
+
+    def record(self, index: int) -> Record:
+        return self._records(self.cycle[[(self.start + index) % len(self.cycle)]])[0]
+
+    @cached_property
+    def head(self) -> list[Record]:
+        """The records of the cycle: all of them, unless it is long."""
+        return self._records(self.cycle[:LARGE])
+
+    @cached_property
+    def key(self) -> str:
+        columns = [Input(column).key for column in self.relation.columns(self.cycle)]
+        return repr((columns, self.size, self.start % max(len(self.cycle), 1)))
+
+    def replacing(self, before: Record, after: Record) -> "Crowd":
+        """With every record that is like one changed into the other."""
+        cycle = self.cycle.copy()
+        cycle[~unlike(cycle, self.relation.array([before]))] = self.relation.array([after])
+        return Crowd(self.relation, cycle, self.size, self.start)
+
+    def without_first(self, count: int) -> "Crowd":
+        return Crowd(self.relation, self.cycle, self.size - count, self.start + count)
+
+    def _records(self, rows: np.ndarray) -> list[Record]:
+        columns = (column.tolist() for column in self.relation.columns(rows))
+        # One NaN object, so that records which hold it are equal.
+        return [tuple(v if v == v else math.nan for v in row) for row in zip(*columns, strict=True)]

@@ -1,0 +1,205 @@
+"""Pairs of datasets (add-remove, replace)."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dpaudit.privacy.inputs import LARGE, Input, LargeArray, Pair
+from dpaudit.privacy.neighbors import AddRemove, Dataset
+from dpaudit.search.pairs import landmarks
+from dpaudit.search.pairs.crowds import Crowd, Record
+from dpaudit.search.pairs.spaces import Option, Space, Stretched, by_priority, diagonally, in_turn
+
+_SHARED_SIZES = (1, 10, 0, 2, 100, 999, 4)
+_MOST_SHARED = 999
+_PLACES = {1: 0.5, 3: 0.0}  # of the changed record, for some of the crowds
+
+
+class Plan(NamedTuple):
+    """Both datasets hold `shared`. One also holds `new`, and the other `old` if there is one."""
+
+    shared: Crowd
+    old: Record | None
+    new: Record
+    place: float = 1.0  # where among the shared records, from 0 for first to 1 for last
+
+
+class Datasets(Space):
+    def __init__(self, relation: Dataset) -> None:
+        self.relation, self.domains = relation, relation.record
+        self.replaces = not isinstance(relation, AddRemove)
+        least = max((relation.size or relation.min_size or 0) - self.replaces, 0)
+        sizes = dict.fromkeys([least or 1, *_SHARED_SIZES, least])
+        self.sizes = [size for size in sizes if relation.allows_size(size + self.replaces)]
+        self.records = self._records()
+        self._spreads: dict[int, Crowd] = {}
+
+    def _records(self) -> list[Record]:
+        """Opposite corners, each field at its other end, then other landmarks."""
+        marks = [landmarks.ordinary(domain) for domain in self.domains]
+        ranked = [tuple(each[rank % len(each)] for each in marks) for rank in range(9)]
+        low, high = ranked[:2]
+        corners, inner = (
+            [
+                (*one[:field], other[field], *one[field + 1 :])
+                for field in range(min(len(marks), 8))
+                for one, other in blends
+            ]
+            for blends in (((low, high), (high, low)), ((high, ranked[2]),))
+        )
+        rest = in_turn(inner, ranked[2:], corners[2:])
+        return list(dict.fromkeys([low, high, *corners[:2], *rest]))
+
+    def _spread(self, size: int) -> Crowd:
+        if size not in self._spreads:
+            columns = [domain.array(landmarks.evenly(domain, size)) for domain in self.domains]
+            self._spreads[size] = Crowd(self.relation, self.relation.from_columns(columns), size)
+        return self._spreads[size]
+
+    def _crowd(self, records: list[Record], size: int | None = None) -> Crowd:
+        return Crowd.of(self.relation, records, size)
+
+    def _cycles(self, avoiding: Record) -> list[list[Record] | None]:
+        """Ways to fill a dataset: all alike, varied, and without the new record's categories.
+
+        None stands for records that are spread evenly over the domain.
+        """
+        low, high = self.records[0], self.records[1 % len(self.records)]
+        others = [
+            record
+            for record in self.records
+            if not any(
+                d.discrete and a == b
+                for d, a, b in zip(self.domains, record, avoiding, strict=True)
+            )
+        ]
+        alike = [low, high, *self.records[2:4]]
+        alike.sort(key=lambda record: record == avoiding)
+        cycles = [alike[:1], others or self.records, [avoiding], None, [low, high]]
+        return cycles + [[record] for record in alike[1:]]
+
+    def options(self) -> Iterable[Option]:
+        records = self.records[:12]
+        changes: list[tuple[Record | None, Record]]
+        if self.replaces:
+            changes = [(old, new) for old, new in diagonally(records, records) if old != new]
+            changes = [c for c in changes if records.index(c[0]) < records.index(c[1])]  # type: ignore[arg-type]
+        else:
+            changes = [(None, new) for new in (*records[1:2], records[0], *records[2:])]
+        sizes = [size for size in self.sizes if size or self.replaces] or self.sizes
+        # Most mechanisms care more about the changed record than about the others.
+        for (old, new), size, crowd in by_priority(
+            (changes[:30], 0.55), (sizes, 0.7), (range(8), 1)
+        ):
+            for cycle in self._cycles(new)[crowd : crowd + 1]:
+                shared = self._spread(size) if cycle is None else self._crowd(cycle, size)
+                yield self._option(Plan(shared, old, new, _PLACES.get(crowd, 1.0)))
+
+    def edge_options(self) -> Iterable[Option]:
+        usual = self.records[0]
+        odd = [
+            (*usual[:field], value, *usual[field + 1 :])
+            for field, domain in enumerate(self.domains[:8])
+            for value in landmarks.edges(domain)
+        ]
+        old = usual if self.replaces else None
+        plans = (
+            # Two large records overflow a sum that one does not.
+            Plan(self._crowd([new], size) if alike else self._spread(size), old, new)
+            for new, size, alike in diagonally(odd, self.sizes[:4], (False, True))
+        )
+        from_empty = [Plan(self._crowd([]), None, new) for new in self.records[:3]]
+        may_be_empty = not self.replaces and 0 in self.sizes and len(self.sizes) > 1
+        return map(self._option, in_turn(from_empty if may_be_empty else [], plans))
+
+    def _dataset(self, plan: Plan, own: tuple[Record, ...]) -> Input:
+        shared, records = plan.shared, self.relation.array(own)
+        at = round(plan.place * shared.size) if own else 0
+        make = functools.partial(shared.with_inserted, at, records)
+        if shared.size <= LARGE:
+            return Input(make())
+        key = Input([shared.key, at, Input(records).key]).key
+        return Input(LargeArray(make, key, (shared.size + len(own)) * len(self.domains)))
+
+    def _option(self, plan: Plan) -> Option:
+        distinct = {*plan.shared.head, plan.new, plan.old or plan.new}
+        edge = any(landmarks.is_edge(value) for record in distinct for value in record)
+        empty = not plan.shared.size and not self.replaces and len(self.sizes) > 1
+        count = plan.shared.size + self.replaces
+        change = (
+            f"one of {count:,} records replaced"
+            if self.replaces
+            else f"one record added to a dataset of {count:,}"
+        )
+        without = self._dataset(plan, (plan.old,) if plan.old else ())
+        kind = "edge-inputs" if edge or empty else "values"
+        pair = Pair(self._dataset(plan, (plan.new,)), without, change, kind)  # type: ignore[arg-type]
+        return Option(
+            pair,
+            plan,
+            plan.shared.size + landmarks.digits(itertools.chain(*distinct)) + (plan.place < 1),
+        )
+
+    def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
+        plan = option.plan
+        assert isinstance(plan, Plan)
+        altered = self._altered(plan, rng)
+        plans = in_turn(altered, self._resized(plan), altered)
+        return (
+            self._option(each)
+            for each in plans
+            if self.relation.allows_size(each.shared.size + self.replaces)
+            and each.shared.size <= max(_MOST_SHARED, plan.shared.size)
+            and repr(each.old) != repr(each.new)
+        )
+
+    def _resized(self, plan: Plan) -> Iterator[Plan]:
+        size = plan.shared.size
+        if size > LARGE:  # only a declared size is so large, and it is the least allowed
+            return iter([plan._replace(shared=self._crowd(plan.shared.head[:1], size))])
+        shared = list(itertools.islice(itertools.cycle(plan.shared.head), size))
+        distinct = list(dict.fromkeys(shared))
+        smaller = [distinct[:1], shared[::2], shared[:1] * size, distinct, shared[:-1], []]
+        larger = [shared * 3, [*shared, plan.new], shared + shared[:1], shared * 10]
+        return (plan._replace(shared=self._crowd(each)) for each in in_turn(smaller, larger))
+
+    def _altered(self, plan: Plan, rng: np.random.Generator) -> Iterator[Plan]:
+        def changed(record: Record) -> Record:
+            field = rng.integers(len(record))
+            value = landmarks.any_of(self.domains[field], rng)
+            return (*record[:field], value, *record[field + 1 :])
+
+        yield from (plan._replace(place=place) for place in (0.5, 0.0, 1.0))
+        ends = [
+            (field, value)
+            for field in rng.permutation(len(self.domains))[:8]
+            for value in landmarks.ordinary(self.domains[field])[:2]
+        ]
+        for field, value in ends:
+            yield plan._replace(new=(*plan.new[:field], value, *plan.new[field + 1 :]))
+            if plan.old:
+                yield plan._replace(old=(*plan.old[:field], value, *plan.old[field + 1 :]))
+        for _ in range(48):
+            yield plan._replace(new=changed(plan.new))
+            if plan.old:
+                yield plan._replace(old=changed(plan.old))
+            if plan.shared.size:
+                before = plan.shared.record(int(rng.integers(plan.shared.size)))
+                yield plan._replace(shared=plan.shared.replacing(before, changed(before)))
+
+    def stretched(self, option: Option, stretch: int) -> Stretched | None:
+        plan = option.plan
+        assert isinstance(plan, Plan)
+        if plan.old:  # the size must stay, so shared records make way
+            stretch = min(stretch, plan.shared.size // 2 + 1)
+            plan = plan._replace(shared=plan.shared.without_first(stretch - 1))
+        if stretch < 2 or option.pair.kind != "values" or (not plan.old and self.relation.size):
+            return None
+        without = self._dataset(plan, (plan.old,) * stretch if plan.old else ())
+        return Stretched(option, (self._dataset(plan, (plan.new,) * stretch), without), stretch)
+
+    def objection(self, pair: Pair) -> str | None:
+        return self.relation.objection(pair.first.value, pair.second.value)

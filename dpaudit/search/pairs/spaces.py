@@ -1,0 +1,98 @@
+"""The pairs that a search may try. Each relation has a space; this is what they have in common."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from dpaudit.privacy.inputs import Input, Pair
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Option:
+    """A pair, and what its space needs to vary it. Of two that leak alike, the smaller wins."""
+
+    pair: Pair
+    plan: Any = None
+    size: float = 0.0
+
+    @property
+    def key(self) -> frozenset[Input]:
+        return frozenset(self.pair.inputs)
+
+
+class Stretched(NamedTuple):
+    """Inputs so many steps apart, and the pair of neighbours that they stand for."""
+
+    option: Option
+    inputs: tuple[Input, Input]
+    stretch: int
+
+
+class Space:
+    required = 0  # how many of the options must be tried before a pass
+
+    def options(self) -> Iterable[Option]:
+        """Ordinary pairs, most promising first. There may be far more than can be tried."""
+        raise NotImplementedError
+
+    def edge_options(self) -> Iterable[Option]:
+        """Pairs of the kind `edge-inputs`."""
+        return ()
+
+    def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
+        """Pairs much like this one, and simpler ones among the first."""
+        return ()
+
+    def stretched(self, option: Option, stretch: int) -> Stretched | None:
+        """Valid inputs that differ by this change up to `stretch` times over.
+
+        They are not neighbours and certify nothing. A faint leak is so much plainer on them that
+        pairs and events can be chosen from about 1/stretch² as many runs.
+        """
+        return None
+
+    def pool(self, count: int, rng: np.random.Generator) -> Sequence[Input]:
+        """Inputs of which any two are neighbours, if the relation has such."""
+        return ()
+
+    def between(self, first: Input, second: Input) -> Option:
+        """The option for two inputs of the pool."""
+        raise NotImplementedError
+
+    def objection(self, pair: Pair) -> str | None:
+        """Why this is not a pair of neighbours, checked apart from the code that made it."""
+        return None
+
+
+class GivenPairs(Space):
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        self.pairs = pairs
+        self.required = len({frozenset(pair.inputs) for pair in pairs})
+
+    def options(self) -> Iterable[Option]:
+        return map(Option, self.pairs)
+
+
+def by_priority(*weighted: tuple[Sequence[Any], float]) -> Iterator[tuple[Any, ...]]:
+    """Every combination, those of early items first, so that any prefix is a varied choice.
+
+    The lower a list's weight, the sooner its later items come.
+    """
+    lists, weights = zip(*weighted, strict=True)
+    places = np.indices([len(items) for items in lists]).reshape(len(lists), -1).T
+    for place in places[np.argsort(np.log1p(places) @ weights, kind="stable")].tolist():
+        yield tuple(items[i] for items, i in zip(lists, place, strict=True))
+
+
+def diagonally(*lists: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    return by_priority(*((items, 1) for items in lists))
+
+
+def in_turn(*iterables: Iterable[Item]) -> Iterator[Item]:
+    for items in itertools.zip_longest(*iterables):
+        yield from (item for item in items if item is not None)

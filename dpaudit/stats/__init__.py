@@ -1,0 +1,1 @@
+"""All that soundness rests on: intervals, certification, independence, power, one-run tests."""

@@ -1,0 +1,111 @@
+"""A request for runs, and the counts that come back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dpaudit.errors import Fault
+from dpaudit.outputs.columns import Outputs, concatenate
+from dpaudit.outputs.events import Score, count_at_least
+from dpaudit.privacy.inputs import Input
+
+LEAST_CHUNKS = 16
+_HEAD = 64
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Frozen events: a score, and ascending thresholds on it."""
+
+    score: Score
+    thresholds: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Fresh runs on one input, counted on each ladder. `keep` returns the outputs too."""
+
+    input: Input
+    runs: int
+    ladders: tuple[Ladder, ...] = ()
+    keep: bool = False
+    certifies: bool = False
+
+    def chunk_sizes(self) -> list[int]:
+        """A function of the request alone, so that the number of workers changes no result."""
+        if self.certifies:  # enough chunks to see whether they agree (guarantee 3)
+            count = max(LEAST_CHUNKS, min(self.runs // 1024, 64), min(self.runs // 2**17, 256))
+        else:
+            count = max(min(self.runs // 64, 2), min(self.runs // 2**17, 64), 1)
+        count = min(count, self.runs)
+        size, extra = divmod(self.runs, count)
+        return [size + 1] * extra + [size] * (count - extra)
+
+
+class Use(NamedTuple):
+    """A file that a process of the audit imported or opened."""
+
+    name: str  # a module's name, or else the path
+    path: str
+    stamp: tuple[int, int] | None  # its size and time, if it is known which were read
+    host: str
+    written: bool = False
+
+
+@dataclass
+class Tally:
+    """What one chunk of runs gave. Its size does not grow with the runs, unless they are kept."""
+
+    hits: list[np.ndarray]  # for each ladder, the runs at or above each threshold
+    runs: int = 0
+    outputs: Outputs | None = None
+    raised: int = 0
+    error: str = ""  # the first exception, with where it came from
+    first: str = ""  # a digest of the first output
+    head: str = ""  # a digest of the first few outputs, if they differ from each other
+    varied: bool = False  # whether any output differed from the first
+    width: int = 0  # columns in an output
+    drew: bool = False  # whether the mechanism took numbers from any generator that we seed
+    seconds: float = 0.0
+    used: list[Use] = field(default_factory=list, repr=False)  # noted only for a checkpoint
+    _kept: list[Outputs] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def empty(cls, ladders: Sequence[Ladder]) -> "Tally":
+        return cls([np.zeros(len(ladder.thresholds), np.int64) for ladder in ladders])
+
+    def add(self, outputs: Outputs, ladders: Sequence[Ladder], keep: bool) -> None:
+        for hits, ladder in zip(self.hits, ladders, strict=True):
+            hits += count_at_least(ladder.score(outputs), np.array(ladder.thresholds))
+        if not self.runs:
+            self.first = outputs.digest()
+            self.varied = bool(outputs.select(slice(_HEAD)).unlike_first().any())
+            self.head = outputs.digest(_HEAD) if self.varied else ""
+        if not self.varied:
+            self.varied = bool(outputs.unlike_first().any()) or outputs.digest() != self.first
+        self.runs += outputs.size
+        self.width = max(self.width, len(outputs.names), outputs.bulk)
+        if keep:
+            self._kept.append(outputs.owning())
+
+    def finish(self) -> "Tally":
+        if self._kept:
+            self.outputs, self._kept = concatenate(self._kept), []
+        return self
+
+
+def require_signal(tallies: Sequence[Tally], where: str) -> None:
+    """A pass is never empty (guarantee 4)."""
+    if all(tally.raised == tally.runs for tally in tallies):
+        raise Fault(
+            f"The mechanism raised an exception on every run of {where}, so nothing was tested. "
+            "If it has a privacy budget, give each call a new one.",
+            tallies[0].error,
+        )
+    if not any(tally.varied or tally.first != tallies[0].first for tally in tallies):
+        raise Fault(
+            f"The mechanism's output never varied in {where}, so nothing was tested. Check that it "
+            "returns its result, and that --neighbors and the domain describe the data it expects."
+        )

@@ -1,0 +1,1 @@
+"""What every layer needs: redaction, signals, JSON and optional libraries."""

@@ -1,0 +1,106 @@
+"""Guarantee 1: a mechanism that meets its claim exactly is seldom accused."""
+
+import math
+
+import numpy as np
+import pytest
+
+import dpaudit
+from dpaudit import ZCDP, ApproxDP, GaussianDP, PureDP
+from dpaudit.sampling.sampler import Sampler
+from dpaudit.stats.certify import Certifier
+
+CONFIDENCE = 0.8
+
+
+@pytest.fixture(autouse=True)
+def _without_the_check_for_caches(monkeypatch):
+    """It can only withdraw an accusation, and costs a process for each."""
+    monkeypatch.setattr(Sampler, "require_no_memory", lambda *_: None)
+
+
+def laplace(data, *, rng, n_runs):
+    return data[0] + rng.laplace(size=n_runs)
+
+
+def gaussian(data, *, rng, n_runs):
+    return data[0] + rng.normal(size=n_runs)
+
+
+def leaky_coin(data, *, rng, n_runs):
+    """Kairouz, Oh and Viswanath's worst case for (1, 0.05)."""
+    answers = np.where(rng.random(n_runs) < 1 / (1 + math.e), 1 - data[0], data[0])
+    return np.where(rng.random(n_runs) < 0.05, 2 + data[0], answers)
+
+
+def coin(data, *, rng, n_runs):
+    return np.where(rng.random(n_runs) < 1 / (1 + math.e), 1 - data[0], data[0])
+
+
+TIGHT = {
+    "pure": (laplace, PureDP(1, ideal_arithmetic=True)),
+    "approximate": (leaky_coin, ApproxDP(1, 0.05)),
+    "gaussian": (gaussian, GaussianDP(1, ideal_arithmetic=True)),
+    # Randomized response has ρ = ε·tanh(ε/2), its Kullback–Leibler divergence, and one event
+    # reaches it. No single event reaches a Gaussian mechanism's ρ.
+    "concentrated": (coin, ZCDP(math.tanh(0.5))),
+}
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+@pytest.mark.parametrize("kind", TIGHT)
+def test_a_tight_mechanism_is_seldom_accused(kind, stop_early):
+    mechanism, claim = TIGHT[kind]
+    results = [
+        dpaudit.audit(
+            mechanism,
+            claim=claim,
+            neighbors="l1",
+            pair=([0], [1]),
+            runs=6000 if kind == "concentrated" else 4000,  # enough for a verdict
+            confidence=CONFIDENCE,
+            stop_early=stop_early,
+            seed=seed,
+            jobs=1,
+        )
+        for seed in range(300)
+    ]
+    verdicts = [result.verdict for result in results]
+    assert verdicts.count("violated") <= (1 - CONFIDENCE) * len(results)
+    assert verdicts.count("no_violation_found") >= 0.75 * len(results)
+    assert np.median([result.bound for result in results]) > 0.7 * claim.limit
+
+
+def many_parts(data, *, rng, n_runs):
+    """Exactly 1-private on any dataset, with much else for every learner to overfit."""
+    count = len(data) + rng.geometric(1 - 1 / math.e, (2, n_runs)).T @ [1, -1]
+    noise = rng.normal(size=(3, n_runs))
+    return np.column_stack([count, noise[0], noise[0] + noise[1], noise[2] > 0, count % 3])
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_every_learner_and_kind_together_stay_within_alpha(stop_early, monkeypatch):
+    spent = []
+    opened = Certifier.open
+
+    def recording(self, pair, ladder, looks, origin):
+        spent[-1] += sum(sum(look.alphas) for look in looks)
+        return opened(self, pair, ladder, looks, origin)
+
+    monkeypatch.setattr(Certifier, "open", recording)
+    accused, tries = 0, 40
+    for seed in range(tries):
+        spent.append(0.0)
+        result = dpaudit.audit(
+            many_parts,
+            epsilon=1,
+            runs=12_000,
+            confidence=CONFIDENCE,
+            stop_early=stop_early,
+            seed=seed,
+            jobs=1,
+        )
+        accused += result.verdict == "violated"
+        assert result.verdict == "violated" or len(result.searched) == 3
+    assert accused <= (1 - CONFIDENCE) * tries
+    assert max(spent) <= 1 - CONFIDENCE

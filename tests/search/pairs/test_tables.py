@@ -1,0 +1,159 @@
+import itertools
+import json
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dpaudit import UsageError
+from dpaudit.audits.preparing import prepare
+from dpaudit.audits.settings import Settings
+from dpaudit.privacy.tables import Edit, Variant
+from dpaudit.support import plain
+
+VISITS = pd.DataFrame(
+    {
+        "person": ["ann", "ann", "ann", "bob", "cy", "di"],
+        "age": [30, 30, 30, 41, 95, 52],
+        "cost": [1.5, 2.5, 2.5, 0.5, 3.0, 900.0],
+        "ward": ["a", "b", "b", "a", "a", "rare"],
+    }
+)
+COLUMNS = {
+    "int8": st.integers(-128, 127),
+    "uint64": st.integers(0, 2**64 - 1),
+    "float32": st.floats(width=32),
+    "float64": st.floats(),
+    "Int64": st.none() | st.integers(-5, 5),
+    "bool": st.booleans(),
+    "str": st.sampled_from(["a", "b", "unseen-1", "2024-02-01", None]),
+    "category": st.sampled_from(["a", "b"]),
+    "object": st.sampled_from([[1], "a", 1, None]),
+    "datetime64[ns]": st.sampled_from(["2024-02-01", "1999-01-01", None]),
+}
+
+
+def audit_of(data=VISITS, **keywords):
+    return prepare(lambda table: 0, Settings(epsilon=1, data=data, **keywords))
+
+
+def options_of(audit):
+    space = audit.space()
+    return [*space.options(), *space.edge_options()]
+
+
+def rows(frame):
+    return Counter(tuple(map(repr, row)) for row in frame.astype(object).to_numpy().tolist())
+
+
+@st.composite
+def frames(draw):
+    size = draw(st.integers(2, 5))
+    frame = pd.DataFrame(
+        {
+            name: pd.Series(draw(st.lists(COLUMNS[name], min_size=size, max_size=size)), dtype=name)
+            for name in draw(st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=2))
+        }
+    )
+    people = pd.Series([1, 2, 1, 3, 1][:size])
+    kind = draw(st.sampled_from(["int8", "float64", "str", "category", "Int64"]))
+    return frame.assign(person=people.astype(kind)).set_axis(range(9, 9 + size))
+
+
+@settings(max_examples=20)
+@given(frames(), st.sampled_from(["add-remove", "replace"]), st.sampled_from([None, "person"]))
+def test_every_pair_is_a_pair_of_neighbours_and_survives_storing(frame, change, unit):
+    audit = audit_of(frame, neighbors=change, unit=unit)
+    space, options = audit.space(), options_of(audit)
+    moves = itertools.islice(space.moves(options[0], np.random.default_rng(0)), 2)
+    for option in [*options[:3], *options[3::3], *moves]:
+        first, second = (data.value for data in option.pair.inputs)
+        assert first.dtypes.equals(second.dtypes)
+        assert list(first.index) == list(range(len(first)))
+        gained, lost = rows(first) - rows(second), rows(second) - rows(first)
+        assert gained.total() == lost.total() if change == "replace" else not (gained and lost)
+        if unit:
+            (person,) = {row[-1] for row in gained + lost}
+            present = [any(row[-1] == person for row in rows(side)) for side in (first, second)]
+            assert all(present) == (change == "replace")
+        else:
+            assert max(gained.total(), lost.total()) == 1
+        text = json.dumps(plain.encode([data.stored for data in option.pair.inputs]))
+        assert audit.inputs_from(plain.decode(json.loads(text))) == option.pair.inputs
+
+
+def test_the_usual_suspects_are_tried():
+    tried = {option.pair.change: option.pair for option in options_of(audit_of())}
+    for what in ("the highest value of 'cost'", "the rarest category of 'ward'"):
+        assert "di" not in set(tried[f"one row removed, with {what}"].first.value.person)
+    assert tried["one row added, with a very high value in 'cost'"].first.value.cost.max() > 9e5
+    assert tried["one row added, with an unseen category in 'ward'"].first.value.ward.nunique() == 4
+    missing = tried["one row added, with a missing value in 'age'"]
+    assert missing.kind == "edge-inputs"
+    assert [data.value.age.isna().sum() for data in missing.inputs] == [1, 0]
+
+
+def test_a_unit_brings_the_heaviest_person_and_a_heavier_one():
+    removed, added = (o.pair.first.value for o in options_of(audit_of(unit=" Person"))[:2])
+    assert list(removed.person) == ["bob", "cy", "di"]
+    assert added.person.value_counts().max() >= 60
+
+
+def test_fields_and_finite_limit_what_is_added():
+    fields = ["age=0..100", "ward=a,b,rare,z"]
+    options = options_of(audit_of(fields=fields, finite=True))
+    every = pd.concat(option.pair.first.value for option in options)
+    assert (every.age.min(), every.age.max()) == (0, 100)
+    assert set(every.ward) == {"a", "b", "rare", "z"}
+    assert np.isfinite(every.cost).all() and every.notna().all(axis=None)
+
+
+def test_a_stretched_pair_has_that_many_new_people():
+    space = audit_of(unit="person").space()
+    stretched = space.stretched(list(space.options())[1], 5)
+    assert [data.value.person.nunique() for data in stretched.inputs] == [9, 4]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "first", "second", "words"),
+    [
+        ({}, Edit(like=(0, 1)), Edit(), "exactly one row"),
+        ({}, Edit(0), Edit(5), "added or removed"),
+        ({}, Edit(1), Edit(2), "added or removed"),
+        ({}, Edit(like=(0,), cells=(("age", None),)), Edit(), "same types"),
+        ({"neighbors": "replace"}, Edit(0), Edit(), "replaced"),
+        ({"unit": "person"}, Edit(like=(0,), people=2), Edit(), "exactly one person"),
+        ({"unit": "person"}, Edit(like=(0,), times=2), Edit(like=(0,)), "lack all rows"),
+        ({"fields": {"age": (0, 99)}}, Edit(like=(0,), cells=(("age", 100),)), Edit(), "outside"),
+    ],
+)
+def test_objections(keywords, first, second, words):
+    table = audit_of(**keywords).table
+    assert words in table.objection(Variant(table, first), Variant(table, second))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"unit": "persn"}, "Did you mean 'person'"),
+        ({"data": VISITS.assign(person=[1, 2, None, 3, 4, 5]), "unit": "person"}, "row 3 has no"),
+        ({"data": VISITS.set_index("person")}, "reset_index"),
+        ({"data": VISITS[:1]}, "more than one row"),
+        ({"data": [1, 2]}, "path or a pandas DataFrame"),
+        ({"data": None, "unit": "person"}, "--data FILE"),
+        ({"fields": ["age=0..90"]}, "row 5 has a value of 'age' outside"),
+        ({"fields": ["0..90"]}, "names its column"),
+        ({"domain": (0, 1)}, "does not apply to a table"),
+        ({"size": 0}, "does not apply to a table"),
+        ({"neighbors": "l1"}, "not those of a table"),
+        ({"pair": [{"row": 6}, {}]}, "Check its rows"),
+        ({"pair": [{"row": 0, "table": "0" * 12}, {}]}, "has changed"),
+        ({"data": VISITS[1:], "neighbors": audit_of().relation}, "has changed"),
+    ],
+)
+def test_wrong_usage(keywords, words):
+    with pytest.raises(UsageError, match=words):
+        audit_of(**keywords)
