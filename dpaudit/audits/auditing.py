@@ -30,7 +30,7 @@ from dpaudit.search.pairs.spaces import GivenPairs, Space
 from dpaudit.search.pairs.vectors import Values, Vectors
 
 if TYPE_CHECKING:  # pandas and the statistics load only where they are used
-    from dpaudit.privacy.tables import Table
+    from dpaudit.privacy.tables import UserTable
     from dpaudit.sampling.checkpoint import Checkpoint
 
 Progress = Callable[[int, int, float], None]  # runs drawn, runs in all, the bound so far
@@ -49,7 +49,7 @@ class Audit:
     settings: Settings
     seed: int
     target: str | None
-    table: "Table | None" = None
+    table: "UserTable | None" = None
     has_command: bool = True
 
     def inputs_from(self, stored: Sequence[Any]) -> tuple[Input, Input]:

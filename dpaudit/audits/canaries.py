@@ -18,7 +18,7 @@ from dpaudit.privacy.neighbors import Recorded
 from dpaudit.result import Result
 from dpaudit.stats.canary_power import Power, above_chance
 from dpaudit.stats.counts import Guesses
-from dpaudit.stats.one_run import Game
+from dpaudit.stats.one_run import OneRunTest
 from dpaudit.support.redaction import hiding_data
 
 _MISFIRE = 1e-6  # the chance that fair coins are refused
@@ -58,7 +58,7 @@ def audit_canaries(canaries: Any, scores: Any = None, /, **keywords: Any) -> Res
         **largest_bounds((), claim),
     )
     if scores.min() < scores.max():
-        result = _judged(result, Game(len(scores), claim, alpha), included, scores)
+        result = _judged(result, OneRunTest(len(scores), claim, alpha), included, scores)
     return replace(result, command=command_for("canaries", [recording], result))
 
 
@@ -89,7 +89,7 @@ def _columns(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
     return included, scores
 
 
-def _judged(result: Result, game: Game, included: np.ndarray, scores: np.ndarray) -> Result:
+def _judged(result: Result, game: OneRunTest, included: np.ndarray, scores: np.ndarray) -> Result:
     outcomes, power = game.play(included, scores, result.seed), Power.of(game, scores)
     lower, best = game.bounds(outcomes)
     result = replace(result, guesses=best, **lower)

@@ -16,7 +16,7 @@ from dpaudit.outputs.wording import Wording
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.inputs import KINDS, Kind
 from dpaudit.result import Result
-from dpaudit.result.model import Finding, Look, TriedPair
+from dpaudit.result.model import Finding, HistoryPoint, TriedPair
 from dpaudit.search import explaining
 from dpaudit.search.proposals import Proposal
 from dpaudit.stats import power
@@ -186,24 +186,24 @@ def _searched(rounds: Rounds) -> tuple[Kind, ...]:
     return tuple(kind for kind in KINDS if kind in kinds)
 
 
-def _history(rounds: Rounds) -> tuple[Look, ...]:
+def _history(rounds: Rounds) -> tuple[HistoryPoint, ...]:
     so_far: dict[Kind, float] = {}
     looks = []
     for runs, certificate in rounds.found:
         kind = certificate.pair.kind
         so_far[kind] = max(so_far.get(kind, 0.0), certificate.bound)
-        looks.append(Look(runs=runs, kind=kind, bound=so_far[kind]))
+        looks.append(HistoryPoint(runs=runs, kind=kind, bound=so_far[kind]))
     return tuple(looks)
 
 
 def _pairs_tried(rounds: Rounds, best: list[Certificate], sensitive: bool) -> tuple[TriedPair, ...]:
     witnesses = {(c.pair.kind, frozenset(c.pair.inputs)): c.origin for c in best}
     tried: dict[Any, TriedPair] = {}
-    for arm in sorted(rounds.race.retired + rounds.race.arms, key=lambda arm: arm.hope):
+    for arm in sorted(rounds.race.retired + rounds.race.arms, key=lambda arm: arm.optimistic):
         pair = arm.option.pair
-        estimates: dict[Kind, float] = {pair.kind: arm.hope} if arm.studied[0] else {}
+        estimates: dict[Kind, float] = {pair.kind: arm.optimistic} if arm.studied[0] else {}
         if arm.leaks_through_bits:
-            estimates["float-bits"] = arm.bits[0].forecast.hope
+            estimates["float-bits"] = arm.bits[0].forecast.optimistic
         for kind, estimate in estimates.items():
             witness = witnesses.get((kind, arm.option.key))
             tried[kind, arm.option.key] = TriedPair(
@@ -213,7 +213,7 @@ def _pairs_tried(rounds: Rounds, best: list[Certificate], sensitive: bool) -> tu
                 if sensitive
                 else (plain.show(pair.first.data, 48), plain.show(pair.second.data, 48)),
                 runs=arm.studied[0],
-                estimate=round(witness.forecast.hope if witness else estimate, 6),
+                estimate=round(witness.forecast.optimistic if witness else estimate, 6),
                 chosen=witness is not None,
             )
     ranked = sorted(tried.values(), key=lambda each: (not each.chosen, -each.estimate))

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from dpaudit.search import proposals
 from dpaudit.search.proposals import Proposal
 from dpaudit.search.race import Race
-from dpaudit.stats.certify import Certifier, Look, Trial
+from dpaudit.stats.certify import Certifier, Look, SequentialTest
 
 _ALL_CHASES = 0.9  # of α
 _LOOKS = 0.85 * 1.3 ** np.arange(6)  # in units of the runs that the event seems to need
@@ -22,7 +22,7 @@ _GROWTH = 1.25
 _SEPARATION = 2.5  # standard errors between the two rates, with one pair in the race
 
 
-class Chase:
+class EarlyStopping:
     def __init__(self, race: Race, certifier: Certifier, ignored: Sequence[str]) -> None:
         self._race, self._certifier, self._ignored = race, certifier, ignored
         self._alpha, self._opened = certifier.unspent * _ALL_CHASES, 0
@@ -51,25 +51,25 @@ class Chase:
         separation = _SEPARATION + math.sqrt(2 * math.log(len(race.arms)))
         quickest: tuple[float, Proposal | None] = math.inf, None
         for proposal in (*field, *proposals.others(race, field)):
-            evidence = proposal.candidate.evidence.smoothed()
+            counts = proposal.candidate.counts.smoothed()
             if proposal.kind in self._ignored or proposal.forecast.separation < separation:
                 continue
-            need, forecast = race.judge.quickest(evidence, z, _PATIENCE * evidence.trials.min())
+            need, forecast = race.forecaster.quickest(counts, z, _PATIENCE * counts.trials.min())
             if forecast is not None and need < quickest[0] and forecast.separation > separation:
-                candidate = replace(proposal.candidate, evidence=evidence, forecast=forecast)
+                candidate = replace(proposal.candidate, counts=counts, forecast=forecast)
                 quickest = need, replace(proposal, candidate=candidate)
         return quickest
 
-    def _still_needs(self, trial: Trial) -> float:
+    def _still_needs(self, trial: SequentialTest) -> float:
         """Runs a side until the look that would pass, if the rates stay as they seem now."""
         proposal: Proposal = trial.origin
         done = sum(trial.runs[0])
-        prior = proposal.candidate.evidence.trials[:, proposal.forecast.rung].min() / 2
+        prior = proposal.candidate.counts.trials[:, proposal.forecast.rung].min() / 2
         hits = np.array([np.sum(side) for side in trial.hits])
         p, q = (hits + prior * proposal.rates[:, proposal.forecast.rung]) / (done + prior)
         for look in trial.looks:
             z = float(-ndtri(look.alphas[0] / 2))
-            if self._race.judge.refutes(p, q, look.trials[0], z):
+            if self._race.forecaster.refutes(p, q, look.trials[0], z):
                 return look.trials[0] - done
         return math.inf
 

@@ -23,7 +23,7 @@ from dpaudit.support import plain
 from dpaudit.support.redaction import hiding_data, holds_table
 
 if TYPE_CHECKING:  # pandas and the statistics load only where they are used
-    from dpaudit.privacy.tables import Table
+    from dpaudit.privacy.tables import UserTable
 
 _WITHHELD = plain.Opaque("(withheld)")
 
@@ -105,7 +105,7 @@ def prepare(mechanism: Callable[..., Any] | str | None, settings: Settings) -> A
 
 def _neighbors(
     settings: Settings, entry: registry.Registration, params: dict[str, Any]
-) -> "tuple[Relation, list[Pair] | None, Table | None]":
+) -> "tuple[Relation, list[Pair] | None, UserTable | None]":
     if settings.data is None:
         return *settings.relation_for(entry, params), None
     from dpaudit.audits.column_use import columns_used

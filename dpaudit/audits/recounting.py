@@ -77,7 +77,7 @@ def _inputs(audit: Audit, pair: tuple[Any, Any]) -> tuple[Input, Input]:
     return audit.inputs_from([audit.relation.as_input(data) for data in pair])
 
 
-def objection(audit: Audit, witness: Stored) -> str | None:
+def why_not_covered(audit: Audit, witness: Stored) -> str | None:
     """Why this audit does not cover the witness, if it does not."""
     assert witness.pair is not None
     if witness.kind == "float-bits" and audit.claim.ideal_arithmetic:
@@ -94,7 +94,7 @@ def objection(audit: Audit, witness: Stored) -> str | None:
         given = any(inputs == set(pair.inputs) for pair in audit.pairs)
         return None if given else "its inputs are not among the given pairs"
     try:
-        return audit.relation.objection(*witness.pair)
+        return audit.relation.why_not_neighbors(*witness.pair)
     except (TypeError, ValueError):
         return f"its inputs do not fit {audit.relation}"
 

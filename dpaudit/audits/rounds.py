@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
-from dpaudit.audits.early_stopping import Chase
+from dpaudit.audits.early_stopping import EarlyStopping
 from dpaudit.audits.settings import LEAST_RUNS
 from dpaudit.audits.shortfalls import too_little_time, unread_parts
 from dpaudit.errors import Fault
@@ -17,11 +17,11 @@ from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.inputs import Input, Kind
 from dpaudit.sampling.source import Source
 from dpaudit.search import proposals, strategy
-from dpaudit.search.forecast import Judge
+from dpaudit.search.forecast import BoundForecaster
 from dpaudit.search.pairs.spaces import Space
 from dpaudit.search.proposals import Proposal
 from dpaudit.search.race import Race
-from dpaudit.search.validation import Playoff
+from dpaudit.search.validation import Validation
 from dpaudit.stats import power
 from dpaudit.stats.certify import Certificate, Certifier, Look
 from dpaudit.stats.tallies import Ladder, Request, Tally, require_signal
@@ -57,15 +57,19 @@ class Rounds:
         self.source, self.claim, self.alpha = source, claim, alpha
         self.budget, self._decide_budget = 0, runs
         self.certifier = Certifier(source, claim, alpha)
-        self.judge = Judge(claim, 0, float(-ndtri(alpha * 0.3)))
-        self.race = Race(space, self.judge, seed, bits=not claim.ideal_arithmetic, threads=threads)
+        self.forecaster = BoundForecaster(claim, 0, float(-ndtri(alpha * 0.3)))
+        self.race = Race(
+            space, self.forecaster, seed, bits=not claim.ideal_arithmetic, threads=threads
+        )
         self.found: list[tuple[int, Certificate]] = []  # each with the runs drawn by then
         self.raised = 0
         self.first_error = ""
         self.effort: power.Effort | None = None  # on values, once the last round is over
         self.known_leaks = known_leaks
-        self._chase = Chase(self.race, self.certifier, known_leaks) if stop_early else None
-        self._examined = self._played_off = 0
+        self._stopping = (
+            EarlyStopping(self.race, self.certifier, known_leaks) if stop_early else None
+        )
+        self._examined = self._validated = 0
         self._first: tuple[Input, ...] = ()  # the pair that was examined at the start
 
     def run(self) -> None:
@@ -73,19 +77,21 @@ class Rounds:
         self.budget, clock = self._decide_budget(), self.source.clock
         if self.budget < LEAST_RUNS and clock.seconds is not None:
             raise too_little_time(self.claim, self.alpha, clock, self.budget)
-        self.judge = self.race.judge = Judge(self.claim, self.budget * 0.38, self.judge.z)
+        self.forecaster = self.race.forecaster = BoundForecaster(
+            self.claim, self.budget * 0.38, self.forecaster.z
+        )
         self.race.is_late = clock.search_is_over
         try:
             self.race.widen(1)
             self._examine()
             self._search()
-            self._count(self._play_off(proposals.contenders(self.race, arms=4, each=3)))
+            self._count(self._validate(proposals.contenders(self.race, arms=4, each=3)))
         except Stopped:
             pass
 
     def _search(self) -> None:
         race, clock = self.race, self.source.clock
-        if self._chase:
+        if self._stopping:
             for step in strategy.hurried(race, self._portion, lambda: self.source.drawn):
                 self._learn_from(step, look=False)
         # A time that cannot give a pass is spent only while a violation is in sight.
@@ -137,7 +143,7 @@ class Rounds:
         first, second = self._first = self.race.arms[0].inputs
         tally = self._examine_on(first, 2)
         # Two equal outputs, or two flags, say little about where the randomness comes from.
-        runs = min(self.budget // 200, 16 if self._chase else 64)
+        runs = min(self.budget // 200, 16 if self._stopping else 64)
         assert tally.outputs is not None
         if tally.outputs.unread and not tally.raised:
             other = self._examine_on(second, 3).outputs
@@ -172,8 +178,8 @@ class Rounds:
             self._open_early_look(leader, sizes)
         self._draw([Request(data, size, keep=True) for data, size in sizes.items()])
         self.race.learn(step.thorough)
-        if self._chase:
-            self._follow(self._chase)
+        if self._stopping:
+            self._follow(self._stopping)
 
     def _affordable(self, sizes: Mapping[Input, int]) -> dict[Input, int]:
         """Recorded outputs can run out on one side."""
@@ -192,42 +198,42 @@ class Rounds:
         )
 
     def _open(self, proposal: Proposal, rungs: Sequence[int], looks: Sequence[Look]) -> None:
-        if objection := self.race.space.objection(proposal.pair):
-            raise AssertionError(f"the search proposed inputs that are not neighbours: {objection}")
+        if problem := self.race.space.why_not_neighbors(proposal.pair):
+            raise AssertionError(f"the search proposed inputs that are not neighbours: {problem}")
         self.certifier.open(proposal.pair, proposal.ladder(rungs), looks, proposal)
 
-    def _follow(self, chase: Chase) -> None:
+    def _follow(self, stopping: EarlyStopping) -> None:
         """Runs go to the pairs of the open trials until none is left."""
 
         def consider() -> None:
             spare = min(self.source.available(data) for data in self.race.arms[0].inputs)
-            chase.consider(min(self._left - self.budget / 2, spare) / 6, self._open)
+            stopping.consider(min(self._left - self.budget / 2, spare) / 6, self._open)
 
         consider()
         while self.certifier.trials:
             if self.source.clock.search_is_over():
                 self.certifier.trials.clear()
                 break
-            runs = chase.next_runs()
+            runs = stopping.next_runs()
             inputs = dict.fromkeys(d for trial in self.certifier.trials for d in trial.pair.inputs)
             room = self.race.most_an_input - runs
             self._draw([Request(data, runs, keep=self.race.held(data) <= room) for data in inputs])
             self.race.learn()
             consider()
 
-    def _play_off(self, field: list[Proposal]) -> list[Proposal]:
+    def _validate(self, field: list[Proposal]) -> list[Proposal]:
         """The best event on values, then those of the other kinds."""
         if not field:
             raise self._too_few("There were too few runs to search for an event. Raise --runs.")
         stages = ((6, False), (3, True)) if self.budget >= 20_000 and not self._recorded else ()
         for entrants, real in stages:
-            playoff = Playoff(self.race, field, entrants, real=real)
-            inputs = len(playoff.seats)
+            validation = Validation(self.race, field, entrants, real=real)
+            inputs = len(validation.seats)
             runs = min(self._portion(0.0075) * min(inputs, 4), self._left // 8) // inputs
-            self._open_early_look(field[0], dict.fromkeys(playoff.seats, runs))
-            tallies = self._draw(playoff.requests(runs))
-            self._played_off += min(sum(tally.runs for tally in each) for each in tallies)
-            field = playoff.outcome(tallies)
+            self._open_early_look(field[0], dict.fromkeys(validation.seats, runs))
+            tallies = self._draw(validation.requests(runs))
+            self._validated += min(sum(tally.runs for tally in each) for each in tallies)
+            field = validation.outcome(tallies)
         return [field[0], *proposals.others(self.race, field)]
 
     def _count(self, chosen: list[Proposal]) -> None:
@@ -246,7 +252,9 @@ class Rounds:
         left = self._left
         for each, share in reversed(list(zip(chosen, shares, strict=True))):
             runs = left - sizes.total() if each is values else max(int(left * share), 2)
-            sizes.update(dict(zip(each.pair.inputs, each.split(runs, self.judge), strict=True)))
+            sizes.update(
+                dict(zip(each.pair.inputs, each.split(runs, self.forecaster), strict=True))
+            )
         for data in sizes:
             if (available := self.source.available(data)) < math.inf:
                 sizes[data] = int(available)
@@ -262,7 +270,7 @@ class Rounds:
             self._open(each, list(rungs), [Look((first, second), alphas)])
             if each is values:
                 effort = self._effort((first, second), max(alphas))
-        self._chase = None  # the last round has its checks still to pass
+        self._stopping = None  # the last round has its checks still to pass
         tallies = dict(
             zip(sizes, self._draw([Request(d, n) for d, n in sizes.items()]), strict=True)
         )
@@ -286,7 +294,7 @@ class Rounds:
     def _effort(self, trials: tuple[int, int], alpha: float) -> power.Effort:
         race = self.race
         # The playoff chooses among thresholds, and that is all there is to choose in one column.
-        searched = race.searched + self._played_off * (race.varying == 1)
+        searched = race.searched + self._validated * (race.varying == 1)
         capped = race.searched >= 0.9 * race.most_an_input and race.varying > 1
         return power.Effort(
             trials,
@@ -326,7 +334,7 @@ class Rounds:
             self.found.append((self.source.drawn, certificate))
         if self.share_raised == 1 and (self.violated or self.source.drawn > self._portion(0.03)):
             raise Fault("The mechanism raised an exception on every run.", self.first_error)
-        if self._chase and self.violated:
+        if self._stopping and self.violated:
             raise Stopped
         return tallies
 

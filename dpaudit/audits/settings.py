@@ -238,13 +238,13 @@ class Settings:
         if declared is None and not flags and relation.misshapen(first, second):
             return _own_pairs([as_arrays(first, second)])
         first, second = map(relation.as_input, (first, second))
-        if objection := relation.objection(first, second):
+        if problem := relation.why_not_neighbors(first, second):
             advice = "Change the pair, or name the right relation with --neighbors."
             if self.sensitive:
                 raise UsageError(f"The inputs are not neighbours ({relation}). {advice} {WITHHELD}")
             raise UsageError(
                 f"{plain.show(first)} and {plain.show(second)} are not neighbours ({relation}): "
-                f"{objection}. {advice}"
+                f"{problem}. {advice}"
             )
         return relation, [Pair(Input(first), Input(second), "the given pair")]
 

@@ -16,12 +16,12 @@ from dpaudit.files.reading import find_column, read_table, sha256_of
 from dpaudit.privacy.domains import Domain
 from dpaudit.privacy.inputs import Input, Pair
 from dpaudit.privacy.neighbors import AddRemove, Replace, TableRows
-from dpaudit.privacy.tables import Table, row_hashes
+from dpaudit.privacy.tables import UserTable, row_hashes
 
 _CHANGES = ("add-remove", "replace")
 
 
-def table_for(settings: Settings, registered: Any, used: tuple[str, ...] = ()) -> Table:
+def table_for(settings: Settings, registered: Any, used: tuple[str, ...] = ()) -> UserTable:
     """`registered` is the relation that the mechanism's registration declares, if any.
 
     `used` are the columns that the mechanism asks for by name.
@@ -49,13 +49,13 @@ def table_for(settings: Settings, registered: Any, used: tuple[str, ...] = ()) -
         raise UsageError(f"{path} has nothing to replace but {unit!r}. Use add-remove neighbours.")
     relation = TableRows(change=change, sha256=sha256, unit=unit, public=settings.public_data)
     finite = settings.finite or getattr(declared, "finite", False)
-    return Table(frame, relation, _domains(fields, frame, path), finite)
+    return UserTable(frame, relation, _domains(fields, frame, path), finite)
 
 
-def given_pair(table: Table, first: Any, second: Any) -> Pair:
+def given_pair(table: UserTable, first: Any, second: Any) -> Pair:
     variants = table.restore(first), table.restore(second)
-    if objection := table.objection(*variants):
-        raise UsageError(f"These are not neighbours ({table.relation}): {objection}.")
+    if problem := table.why_not_neighbors(*variants):
+        raise UsageError(f"These are not neighbours ({table.relation}): {problem}.")
     return Pair(Input(variants[0]), Input(variants[1]), "the given pair")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.files.columns import Cells, Coded, Columns, cells_of
-from dpaudit.files.source import Source
+from dpaudit.files.source import SourceFile
 
 _INTEGERS = {
     sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")
@@ -21,7 +21,7 @@ _OBJECTS = {"list", "array", "struct", "map", "decimal"}
 Select = Callable[[str], Any]  # runs a query for these expressions on the file
 
 
-def read_npy(source: Source) -> Columns:
+def read_npy(source: SourceFile) -> Columns:
     try:
         with np.errstate(over="raise"):  # mapping allocates nothing, whatever the header claims
             mapped = np.lib.format.open_memmap(source.path, mode="r")
@@ -42,7 +42,7 @@ def read_npy(source: Source) -> Columns:
     return Columns(names, columns)
 
 
-def _widened(values: np.ndarray, source: Source) -> Cells:
+def _widened(values: np.ndarray, source: SourceFile) -> Cells:
     kind = values.dtype.kind
     if kind == "b":
         return np.array(values)
@@ -59,7 +59,7 @@ def _widened(values: np.ndarray, source: Source) -> Cells:
     raise source.error(f"values of type {values.dtype.name} are not read. Save float64 or text.")
 
 
-def read_parquet(source: Source) -> Columns:
+def read_parquet(source: SourceFile) -> Columns:
     import duckdb
 
     from dpaudit.files.database import confined_to
@@ -82,7 +82,7 @@ def read_parquet(source: Source) -> Columns:
         raise source.error("this is not a whole Parquet file. Write it again.") from None
 
 
-def _check_metadata(database: Any, name: str, source: Source) -> None:
+def _check_metadata(database: Any, name: str, source: SourceFile) -> None:
     unvisited: list[int] = []  # children, at each level of the schema's tree
     leaves = 0
     schema = database.execute("SELECT num_children FROM parquet_schema(?)", [name]).fetchall()
@@ -101,7 +101,7 @@ def _check_metadata(database: Any, name: str, source: Source) -> None:
     source.check_size(size or 0)
 
 
-def _check_unpacked_size(select: Select, kinds: dict[str, str], source: Source) -> None:
+def _check_unpacked_size(select: Select, kinds: dict[str, str], source: SourceFile) -> None:
     """A long text that is stored once may be repeated in every row."""
     lengths = [
         f"octet_length({column})" if kind == "blob" else f"strlen({column}::VARCHAR)"
@@ -115,7 +115,7 @@ def _check_unpacked_size(select: Select, kinds: dict[str, str], source: Source) 
             source.check_size(size)
 
 
-def _fetch(select: Select, kinds: dict[str, str], source: Source) -> list[Cells]:
+def _fetch(select: Select, kinds: dict[str, str], source: SourceFile) -> list[Cells]:
     columns: dict[str, Cells] = {}
     plain = [column for column, kind in kinds.items() if _has_dtype(kind)]
     arrays = select(", ".join(plain)).fetchnumpy().values() if plain else []

@@ -21,10 +21,10 @@ from dpaudit.files.cells import (
     number_of,
 )
 from dpaudit.files.columns import ABSENT, Cells, Coded, Columns, expanded, objects
-from dpaudit.files.source import Source
+from dpaudit.files.source import SourceFile
 
 
-def typed(columns: Columns, source: Source) -> list[np.ndarray]:
+def typed(columns: Columns, source: SourceFile) -> list[np.ndarray]:
     def one(name: str, cells: Cells) -> np.ndarray:
         if not isinstance(cells, Coded):
             return np.require(cells, requirements="W")  # pandas lends its arrays read-only
@@ -49,7 +49,7 @@ def _composed(cell: Any) -> Any:
 class TextColumn:
     """The distinct cells of a column of delimited text."""
 
-    def __init__(self, cells: Coded, label: str, table: Columns, source: Source) -> None:
+    def __init__(self, cells: Coded, label: str, table: Columns, source: SourceFile) -> None:
         self.coded, self.label, self.source = cells, label, source
         self.lines: Any = table.lines
         self.file_marks = set(table.marks)

@@ -15,7 +15,7 @@ from dpaudit.files.columns import Cells, Coded, Columns, expanded, rows_of
 from dpaudit.files.header import FirstRow, judge_first_row
 from dpaudit.files.layout import find_layout
 from dpaudit.files.parsing import Rows, Text
-from dpaudit.files.source import Source, blocks
+from dpaudit.files.source import SourceFile, blocks
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _PLAIN_NUMBER = {
@@ -26,7 +26,7 @@ _SAMPLE = 100  # cells
 _TRUTHS = pd.CategoricalDtype(["", "true", "True", "TRUE", "false", "False", "FALSE"])
 
 
-def read_delimited(source: Source) -> Columns:
+def read_delimited(source: SourceFile) -> Columns:
     data, is_stored = source.text()
     return columns_of(Text(source, data, separator="", stored=data if is_stored else None))
 
@@ -175,7 +175,9 @@ def _checked(rows: Rows, names: list[str], text: Text) -> tuple[list[Cells], Any
     return [rows_of(cells, kept) for cells in columns[:width]], lines[kept]
 
 
-def _check_no_totals(columns: list[Cells], lines: Any, empty: np.ndarray, source: Source) -> None:
+def _check_no_totals(
+    columns: list[Cells], lines: Any, empty: np.ndarray, source: SourceFile
+) -> None:
     row = len(lines) - 1 - int(np.sum(empty == np.arange(len(lines) - len(empty), len(lines))))
     last = [str(expanded(cells[[row]])[0]).strip() for cells in columns]
     for cell, cells in zip(last, columns, strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from dpaudit.files.columns import Columns, of_records
-from dpaudit.files.source import MAX_NESTING, Source, count_of
+from dpaudit.files.source import MAX_NESTING, SourceFile, count_of
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _BRACKET = re.compile(r"[\[\]{}]")
@@ -24,7 +24,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _CAREFUL = json.JSONDecoder(object_pairs_hook=_object)
 
 
-def read_json_lines(source: Source) -> Columns:
+def read_json_lines(source: SourceFile) -> Columns:
     data, _ = source.text()
     source.check_shape(count_of("\n", data) + count_of(",", data), 1)
     records, lines = [], array("q")
@@ -37,7 +37,7 @@ def read_json_lines(source: Source) -> Columns:
     return of_records(records, lines)
 
 
-def _parse(line: str, number: int, source: Source) -> Any:
+def _parse(line: str, number: int, source: SourceFile) -> Any:
     if len(line) > MAX_NESTING and line.count("[") + line.count("{") > MAX_NESTING:
         depth = 0
         for bracket in _BRACKET.finditer(_STRING.sub("", line)):

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from dpaudit.files.columns import Coded, Columns
 from dpaudit.files.header import folded
-from dpaudit.files.source import Source
+from dpaudit.files.source import SourceFile
 
 _NEARLY_ALL = 0.9
 _FEWEST_LINES = 5  # with an optional key, below which it may be one person's
 
 
-def without_data_in_names(columns: Columns, source: Source) -> Columns:
+def without_data_in_names(columns: Columns, source: SourceFile) -> Columns:
     if line := columns.header_in_doubt:
         if source.sensitive:
             raise source.error(
@@ -27,7 +27,7 @@ def without_data_in_names(columns: Columns, source: Source) -> Columns:
     return columns
 
 
-def _safe_keys(names: list[str], orders: Coded, source: Source) -> list[str]:
+def _safe_keys(names: list[str], orders: Coded, source: SourceFile) -> list[str]:
     """Most records have a field's key, and few have a person's."""
     counted: Counter[str] = Counter()
     for keys, count in zip(orders.values, orders.counts.tolist(), strict=True):

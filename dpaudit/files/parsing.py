@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.files.columns import Cells, Coded, objects
-from dpaudit.files.source import Source, blocks, count_of
+from dpaudit.files.source import SourceFile, blocks, count_of
 
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
 # From 3.1 on, pandas always parses floats exactly and the option is deprecated.
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Text:
-    source: Source
+    source: SourceFile
     data: bytes
     separator: str
     spaced: bool = False  # a space after a separator is part of it

@@ -19,7 +19,7 @@ from dpaudit.files.delimited import read_delimited
 from dpaudit.files.header import folded
 from dpaudit.files.json_lines import read_json_lines
 from dpaudit.files.names import without_data_in_names
-from dpaudit.files.source import Source
+from dpaudit.files.source import SourceFile
 from dpaudit.files.workbook import read_xlsx
 
 _READERS = {
@@ -55,11 +55,11 @@ def read_table(
     With `sensitive`, no error quotes a cell, and no column is named by what may be one. A row that
     holds one of the `expected` names is known to be the header.
     """
-    source = Source(Path(path), sensitive, encoding, expected, keeps_first_row=sensitive)
+    source = SourceFile(Path(path), sensitive, encoding, expected, keeps_first_row=sensitive)
     return table_of(read_columns(source), source)
 
 
-def read_columns(source: Source) -> Columns:
+def read_columns(source: SourceFile) -> Columns:
     with source.checked():
         reader = _READERS.get(source.path.suffix.lower())
         if reader is None:
@@ -70,7 +70,7 @@ def read_columns(source: Source) -> Columns:
         return named(reader(source), source)
 
 
-def named(columns: Columns, source: Source) -> Columns:
+def named(columns: Columns, source: SourceFile) -> Columns:
     """With rows, and with a name of its own for each column."""
     if not columns.cells or len(columns.cells[0]) == len(columns.empty_rows):
         raise source.error("there are no rows. Check that it was written in full.")
@@ -83,7 +83,7 @@ def named(columns: Columns, source: Source) -> Columns:
     return replace(columns, names=list(names))
 
 
-def table_of(columns: Columns, source: Source) -> pd.DataFrame:
+def table_of(columns: Columns, source: SourceFile) -> pd.DataFrame:
     if len(columns.empty_rows):
         logging.getLogger(__name__).warning("%s: skipped rows of separators alone.", source.path)
     columns = without_data_in_names(columns.without_empty_rows(), source)
@@ -147,7 +147,7 @@ def flags(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
 
 
 def sha256_of(path: Path) -> str:
-    with Source(path).checked(), path.open("rb") as file:
+    with SourceFile(path).checked(), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -167,7 +167,9 @@ def _require(
     row, cell = cells.index[position], cells.iloc[position]
     origin = table.attrs.get("origin", _Origin())
     place = f"row {row + 1}" if origin.lines is None else f"line {origin.lines[row]}"
-    found = "no value" if cells.isna().iloc[position] else Source(path, origin.sensitive).show(cell)
+    found = (
+        "no value" if cells.isna().iloc[position] else SourceFile(path, origin.sensitive).show(cell)
+    )
     raise UsageError(
         f"{path}, {place}: column {cells.name!r} has {found} where it needs {expected}. "
         "Correct the cell."

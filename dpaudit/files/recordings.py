@@ -16,13 +16,13 @@ import pandas as pd
 from dpaudit.errors import UsageError
 from dpaudit.files.columns import Cells, Coded, Columns, cells_of, of_records
 from dpaudit.files.reading import named, read_columns, sha256_of, table_of
-from dpaudit.files.source import Source
+from dpaudit.files.source import SourceFile
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recording:
     name: str
-    source: Source
+    source: SourceFile
     columns: Columns
     storage: Mapping[str, str]  # for each column, what kind of thing held it
     sha256: str
@@ -48,8 +48,8 @@ def load(
 ) -> Recording:
     """From a path, or from a table, array or list with a run in each row, which gets `name`."""
     if isinstance(given, str | os.PathLike):
-        return read_recording(Source(Path(given), sensitive, encoding, expected))
-    source = Source(Path(name), sensitive, encoding, expected)
+        return read_recording(SourceFile(Path(given), sensitive, encoding, expected))
+    source = SourceFile(Path(name), sensitive, encoding, expected)
     try:
         columns = _in_memory(given)
     except (TypeError, ValueError):  # their text may quote the data
@@ -71,7 +71,7 @@ def load(
     return Recording(name, source, columns, storage, content.hexdigest(), on_disk=False)
 
 
-def read_recording(source: Source) -> Recording:
+def read_recording(source: SourceFile) -> Recording:
     with ThreadPoolExecutor(1) as thread:
         digest = thread.submit(sha256_of, source.path)
         columns = read_columns(source)

@@ -24,7 +24,7 @@ _NOT_TEXT = (
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     path: Path
     sensitive: bool = False
     encoding: str | None = None

@@ -9,19 +9,19 @@ from typing import Any
 from dpaudit.files.columns import Columns
 from dpaudit.files.delimited import columns_of
 from dpaudit.files.parsing import Text
-from dpaudit.files.source import Source
+from dpaudit.files.source import SourceFile
 
 _NOTE_ROWS = 10
 
 
-def read_xlsx(source: Source) -> Columns:
+def read_xlsx(source: SourceFile) -> Columns:
     text = io.StringIO()
     rows = ([] if row == [""] else map(_text, row) for row in _rows(source))
     csv.writer(text, lineterminator="\n").writerows(rows)
     return columns_of(Text(source, text.getvalue().encode(), separator=","))
 
 
-def _rows(source: Source) -> list[list[Any]]:
+def _rows(source: SourceFile) -> list[list[Any]]:
     import python_calamine as calamine
 
     try:

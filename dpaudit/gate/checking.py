@@ -151,8 +151,8 @@ class _Check:
             return
         usable = []
         for witness in record.witnesses:
-            if objection := recounting.objection(self.audit, witness):
-                why = f"the {witness.kind} witness no longer applies: {objection}"
+            if problem := recounting.why_not_covered(self.audit, witness):
+                why = f"the {witness.kind} witness no longer applies: {problem}"
                 self.outcome.add("out of date", why)
             else:
                 usable.append(witness)

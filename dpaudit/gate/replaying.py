@@ -53,9 +53,9 @@ def replay(
     if any(finding.pair is None or finding.event is None for finding in stored.findings):
         return _search_afresh(stored, audit, needs, isolate)
     for finding in stored.findings:
-        if objection := recounting.objection(audit, finding):
+        if problem := recounting.why_not_covered(audit, finding):
             raise UsageError(
-                f"The {finding.kind} witness cannot be replayed: {objection}. "
+                f"The {finding.kind} witness cannot be replayed: {problem}. "
                 "Audit the mechanism again."
             )
     return _recount(stored, audit, needs, alpha, isolate)

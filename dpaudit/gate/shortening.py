@@ -9,7 +9,7 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
-from dpaudit.outputs.events import Event, Linear, Rules, Steps, Table
+from dpaudit.outputs.events import Event, Linear, Lookup, Rules, Steps
 
 _FEW = 32  # with no more numbers than this, a tie with the threshold could matter
 _DIGITS = 4
@@ -26,7 +26,7 @@ def shortened(event: Event) -> Event:
         case Rules() if score.trees > 1 and len(score.rules) > _FEW:
             rules = tuple(replace(rule, height=_rounded(rule.height)) for rule in score.rules)
             return replace(event, score=replace(score, rules=rules))
-        case Table() if len(score.cells) > _FEW:
+        case Lookup() if len(score.cells) > _FEW:
             return _short_table(event, score)
     return event
 
@@ -52,7 +52,7 @@ def _short_linear(event: Event, score: Linear) -> Event:
     return replace(event, score=short, threshold=event.threshold + float(shift))
 
 
-def _short_table(event: Event, score: Table) -> Event:
+def _short_table(event: Event, score: Lookup) -> Event:
     """Exact: only the cells across the threshold from the unlisted ones need listing."""
     unlisted_above = event.threshold <= 0
     cells = tuple(

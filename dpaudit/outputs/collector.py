@@ -33,7 +33,7 @@ def _matcher(names: frozenset[str]) -> Callable[[str], bool]:
     return occurs
 
 
-class Columns:
+class ColumnCollector:
     """A wanted column is always read. The others are if `everything` is, while they fit."""
 
     def __init__(self, size: int, wanted: frozenset[str], everything: bool) -> None:

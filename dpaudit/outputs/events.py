@@ -106,7 +106,7 @@ def cell_keys(bins: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     return keys
 
 
-class Table(_Score, frozen=True, tag="table"):
+class Lookup(_Score, frozen=True, tag="table"):
     """A height for each listed combination of the features' bins, and 0 for any other."""
 
     edges: tuple[Floats, ...]
@@ -162,7 +162,7 @@ class Rules(_Score, frozen=True, tag="rules"):
         return total
 
 
-Score: TypeAlias = Linear | Steps | Table | Rules
+Score: TypeAlias = Linear | Steps | Lookup | Rules
 
 
 class Event(Struct, frozen=True):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dpaudit.outputs.collector import Columns
+from dpaudit.outputs.collector import ColumnCollector
 from dpaudit.outputs.columns import CHANGING, LAYOUT, MAX_COLUMNS, ROOT, TOO_WIDE, Outputs
 from dpaudit.outputs.low_bits import NUMBER, key_text, without_low_bits
 from dpaudit.outputs.parts import Label, Record
@@ -43,7 +43,7 @@ def flatten(
     `positional` is for outputs whose keys or lengths keep changing. It also reads dicts and sets
     by position, and sequences from their end.
     """
-    columns = Columns(len(batch), frozenset(wanted), everything)
+    columns = ColumnCollector(len(batch), frozenset(wanted), everything)
     reader, runs = _Reader(columns, positional and everything), np.arange(len(batch))
     if not isinstance(batch, np.ndarray):
         reader.read(ROOT, runs, batch)
@@ -123,7 +123,7 @@ def _code_points(texts: Sequence[str]) -> np.ndarray:
 class _Reader:
     """Reads one part of all outputs at a time, which keeps the loops over runs in C."""
 
-    def __init__(self, columns: Columns, positional: bool) -> None:
+    def __init__(self, columns: ColumnCollector, positional: bool) -> None:
         self._columns, self._positional = columns, positional
         self._rereading = 0
 

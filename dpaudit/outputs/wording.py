@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dpaudit.outputs.columns import Outputs, concatenate
-from dpaudit.outputs.events import HUGE, Event, Linear, Rules, Steps, Table
+from dpaudit.outputs.events import HUGE, Event, Linear, Lookup, Rules, Steps
 from dpaudit.outputs.features import ZERO_BIT, Derived, Feature, compute, is_textual
 from dpaudit.outputs.snapshots import RAISED
 
@@ -94,7 +94,7 @@ class Wording:
             return self._linear(event, score)
         if isinstance(score, Steps):
             return self._steps(event, score)
-        return self._table(event, score) if isinstance(score, Table) else self._rules(event, score)
+        return self._table(event, score) if isinstance(score, Lookup) else self._rules(event, score)
 
     def condition(self, feature: Feature, ranges: Sequence[Range], missing: bool) -> str:
         """That the feature lies in one of the ranges or, if so stated, is missing."""
@@ -226,7 +226,7 @@ class Wording:
             f"{number(event.threshold)}; the chief signs are {' and '.join(filter(None, signs))}"
         )
 
-    def _table(self, event: Event, score: Table) -> str:
+    def _table(self, event: Event, score: Lookup) -> str:
         negated = (event.threshold <= 0) == event.above  # unlisted patterns belong to the event
         inside = (np.array(score.heights) >= event.threshold) == event.above
         cells = [cell for cell, holds in zip(score.cells, inside, strict=True) if holds != negated]
@@ -236,7 +236,7 @@ class Wording:
         )
         return f"none of: {words}" if negated else words
 
-    def _pattern(self, score: Table, cell: Sequence[int]) -> str:
+    def _pattern(self, score: Lookup, cell: Sequence[int]) -> str:
         conditions = [
             self._bins(feature, edges, [each == at for each in range(len(edges) + 2)])
             for feature, edges, at in zip(score.features, score.edges, cell, strict=True)

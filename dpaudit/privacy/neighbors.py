@@ -26,7 +26,7 @@ class Relation(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
     def as_input(self, value: Any) -> Any:
         """A value written as plain lists, or stored, in the form that the mechanism receives.
 
-        One that is no input of this relation stays as it is, for `objection` to refuse.
+        One that is no input of this relation stays as it is, for `why_not_neighbors` to refuse.
         """
         return value
 
@@ -34,7 +34,7 @@ class Relation(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
         """Why these are not inputs of this relation at all, if they are not."""
         return None
 
-    def objection(self, first: Any, second: Any) -> str | None:
+    def why_not_neighbors(self, first: Any, second: Any) -> str | None:
         """Why these inputs are not neighbours, or None if they are (or if nobody can tell)."""
         return None
 
@@ -143,7 +143,7 @@ class _Sized(_OverDomain, frozen=True, kw_only=True):
     def as_input(self, value: Any) -> Any:
         return value if self.misshapen(value) or self._outsider(value) else self.array(value)
 
-    def objection(self, first: Any, second: Any) -> str | None:
+    def why_not_neighbors(self, first: Any, second: Any) -> str | None:
         problem = self.misshapen(first, second) or self._outsider(first, second)
         smaller = 0 if problem else min(len(first), len(second))
         if not problem and not self.allows_size(smaller):
@@ -313,7 +313,7 @@ class Local(_OverDomain, frozen=True, kw_only=True, tag="local"):
     def as_input(self, value: Any) -> Any:
         return value if _cells(value).ndim or self._outsider(value) else self.array(value).item()
 
-    def objection(self, first: Any, second: Any) -> str | None:
+    def why_not_neighbors(self, first: Any, second: Any) -> str | None:
         if _cells(first).ndim or _cells(second).ndim:
             return "each input must be one value, not a list"
         if problem := self._outsider(first, second):

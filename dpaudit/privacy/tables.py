@@ -25,7 +25,7 @@ Cells = tuple[tuple[str, int | float | str | None], ...]  # by column; None is a
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class UserTable:
     """`domains` and `finite` limit the values that neighbours may add."""
 
     frame: pd.DataFrame = field(repr=False)
@@ -82,7 +82,7 @@ class Table:
             ) from None
         return Variant(self, edit)
 
-    def objection(self, first: "Variant", second: "Variant") -> str | None:
+    def why_not_neighbors(self, first: "Variant", second: "Variant") -> str | None:
         """Compares the tables themselves, so it does not rest on the code that made them."""
         for column, value in first.edit.cells + second.edit.cells:
             if not self.allows(column, value):
@@ -129,7 +129,7 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Variant(Recipe):
-    table: Table
+    table: UserTable
     edit: Edit
 
     def __post_init__(self) -> None:

@@ -60,7 +60,7 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Look:
+class HistoryPoint:
     """The certified bound of one kind, in the claim's measure, after so many runs."""
 
     runs: int
@@ -109,7 +109,7 @@ class ResultData:
     settings: dict[str, Any] = field(default_factory=dict)  # other keywords of `audit`
     command: tuple[str, ...] | None = None  # the words of a command that repeats this audit
     searched: tuple[Kind, ...] = ()
-    history: tuple[Look, ...] = ()
+    history: tuple[HistoryPoint, ...] = ()
     pairs_tried: tuple[TriedPair, ...] = ()  # the most leaky of `pair_count`
     pair_count: int = 0
     versions: dict[str, str] = field(default_factory=dict)

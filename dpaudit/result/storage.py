@@ -14,7 +14,7 @@ import dpaudit
 from dpaudit.errors import UsageError
 from dpaudit.result import words
 from dpaudit.result.model import FORMAT, ResultData
-from dpaudit.result.validation import corrected, damage
+from dpaudit.result.validation import corrected, validate_result
 from dpaudit.support import plain
 from dpaudit.support.redaction import hiding_data
 
@@ -53,7 +53,7 @@ class Result(ResultData):
     @hiding_data
     def from_json(cls, text: str | bytes, source: str = "The result") -> "Result":
         result = parse_stored(text, cls, FORMAT, source, _REMEDY)
-        if problem := damage(result):
+        if problem := validate_result(result):
             raise UsageError(f"{source} is damaged: {problem}. {_REMEDY}")
         return corrected(result)
 

@@ -18,7 +18,7 @@ _LARGEST_COUNT = 2**53
 _LARGEST_EDGE = 1e305
 
 
-def damage(result: ResultData) -> str | None:
+def validate_result(result: ResultData) -> str | None:
     """The first thing that is wrong, if anything is."""
     claim, detectable, guesses = result.claim, result.detectable, result.guesses
     name = f"{claim.measure}_lower"

@@ -21,7 +21,7 @@ from dpaudit.outputs.features import columns_of
 from dpaudit.sampling import streams
 from dpaudit.sampling.calling import Chunk
 from dpaudit.sampling.loading import LIBRARIES, load
-from dpaudit.sampling.pool.workers import Parcel, Worker
+from dpaudit.sampling.pool.workers import SerializedMechanism, Worker
 from dpaudit.stats import independence
 from dpaudit.stats.tallies import Tally
 
@@ -45,14 +45,14 @@ class Copies:
     be carried to another process is not compared.
     """
 
-    def __init__(self, parcel: Parcel, target: str | None, folder: str) -> None:
+    def __init__(self, serialized: SerializedMechanism, target: str | None, folder: str) -> None:
         imported = [partial(load, target, folder)] if target else []
         self._as_given = self._as_imported = b""
         with contextlib.suppress(Exception):  # pickling raises anything
-            parcel = replace(parcel, watched=False, token="")
-            self._as_given = cloudpickle.dumps(parcel)
+            serialized = replace(serialized, watched=False, token="")
+            self._as_given = cloudpickle.dumps(serialized)
             self._as_imported = cloudpickle.dumps(
-                replace(parcel, loaders=imported + parcel.loaders)
+                replace(serialized, loaders=imported + serialized.loaders)
             )
         self._workers: list[Worker] = []
         self._loads_slowly = False
@@ -66,17 +66,17 @@ class Copies:
         if self._as_given and self._digest(key) not in _repeatable:
             self._run(self._as_given, [])
 
-    def repeats(self, key: str, checks: Sequence[Chunk], at_home: Runner) -> bool:
+    def repeats(self, key: str, checks: Sequence[Chunk], run_locally: Runner) -> bool:
         """Whether a new process gives the same outputs. `key` stands for the audit's inputs."""
         if self._digest(key) in _repeatable:
             return True
         for copy in self._run(self._as_given, [list(checks)]):
-            if not _alike(list(map(at_home, checks)), copy):
+            if not _alike(list(map(run_locally, checks)), copy):
                 return False
             _repeatable.add(self._digest(key))
         return True
 
-    def remembers(self, checks: Sequence[Chunk], at_home: Runner, calls: float) -> bool | None:
+    def remembers(self, checks: Sequence[Chunk], run_locally: Runner, calls: float) -> bool | None:
         """Whether what the checks' event reads depends on the calls that came before.
 
         About so many `calls` may go to a mechanism that shows no sign of it. None where there is no
@@ -85,10 +85,10 @@ class Copies:
         if self._loads_slowly:  # and has been compared once
             return False
         same = partial(_alike, names=columns_of(checks[0].ladders[0].score.features))
-        here = list(map(at_home, checks))
+        here = list(map(run_locally, checks))
 
         def steady(times: int) -> bool:
-            return all(same(here, list(map(at_home, checks))) for _ in range(times))
+            return all(same(here, list(map(run_locally, checks))) for _ in range(times))
 
         def disagree(copies: list[_Copy], repeats: int) -> bool:
             # The first copy stands apart, since loading a module twice can change how it behaves.
@@ -130,14 +130,16 @@ class Copies:
     def _digest(self, key: str) -> str:
         return hashlib.blake2b(self._as_given + key.encode()).hexdigest()
 
-    def _run(self, parcel: bytes, scripts: list[list[Chunk]], worker: int = 0) -> list[list[Tally]]:
+    def _run(
+        self, serialized: bytes, scripts: list[list[Chunk]], worker: int = 0
+    ) -> list[list[Tally]]:
         """Nothing, where there is no copy to be had."""
         try:
-            while parcel and len(self._workers) <= worker:
+            while serialized and len(self._workers) <= worker:
                 self._workers.append(Worker())
-            if parcel and scripts:
+            if serialized and scripts:
                 process = self._workers[worker]
-                return process.result(process.submit(_in_copies, parcel, scripts))
+                return process.result(process.submit(_in_copies, serialized, scripts))
         except (Fault, UsageError, OSError, AssertionError):  # a daemon may have no children
             self.close()
         return []
@@ -162,14 +164,14 @@ def _earlier_calls(checks: Sequence[Chunk], number: int) -> list[Chunk]:
     ]
 
 
-def _in_copies(parcel: bytes, scripts: list[list[Chunk]]) -> list[list[Tally]]:
+def _in_copies(serialized: bytes, scripts: list[list[Chunk]]) -> list[list[Tally]]:
     """Runs each list of chunks in a copy of its own, for as long as that is quick."""
     known, deadline = set(sys.modules), 0.0
     copies: list[list[Tally]] = []
     for script in scripts:
         try:
             began = time.monotonic()
-            caller = pickle.loads(parcel).unpack()
+            caller = pickle.loads(serialized).unpack()
             # The first load also imports libraries, and later ones do not.
             slow = time.monotonic() - began > _SLOW_LOAD * (1 if copies else 2.5)
             copies.append(list(map(caller.run, script)))

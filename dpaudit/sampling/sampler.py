@@ -21,8 +21,8 @@ from dpaudit.sampling import streams
 from dpaudit.sampling.calling import Chunk
 from dpaudit.sampling.copies import Copies
 from dpaudit.sampling.loading import target_of
-from dpaudit.sampling.pool.dispatch import Crew
 from dpaudit.sampling.pool.dispatch import Subject as Subject
+from dpaudit.sampling.pool.dispatch import WorkerPool
 from dpaudit.sampling.pool.workers import TimedOut, Unportable, Worker, usable_cores
 from dpaudit.sampling.program import Program
 from dpaudit.sampling.source import Source
@@ -81,13 +81,13 @@ class Sampler(Source):
         self.cut_short = False  # whether a fault kept runs from being made
         self._seed, self._journal, self._jobs = seed, journal, jobs
         self._subject, self._sensitive = subject, subject.sensitive
-        self._crew = Crew(subject, executor, isolate, journal.note if journal else None)
-        self._crew.on_tally = self._note
+        self._pool = WorkerPool(subject, executor, isolate, journal.note if journal else None)
+        self._pool.on_tally = self._note
         target = None if subject.target else target_of(subject.function)
-        self._copies = Copies(self._crew.pack(), target, os.getcwd())
+        self._copies = Copies(self._pool.pack(), target, os.getcwd())
         # Workers hash strings with a fixed seed, and this process may not.
         self._hashes_vary = bool(sys.flags.hash_randomization) and not (
-            self._crew.isolated or isinstance(subject.function, Program)
+            self._pool.isolated or isinstance(subject.function, Program)
         )
         self._drew: defaultdict[Input, set[bool]] = defaultdict(set)
         self._has_run = False
@@ -106,7 +106,7 @@ class Sampler(Source):
 
     def __exit__(self, *_: object) -> None:
         self._copies.close()
-        self._crew.close()
+        self._pool.close()
 
     def _chunk(self, data: Input, runs: int, *seed: int, keep: bool = False) -> Chunk:
         """A program limits its own silences."""
@@ -120,7 +120,7 @@ class Sampler(Source):
             positional=self.positional,
             limit=math.inf
             if own_limit
-            else self.clock.call_limit(runs if self._crew.batched else 1),
+            else self.clock.call_limit(runs if self._pool.batched else 1),
         )
 
     def _note(self, chunk: Chunk, tally: Tally) -> None:
@@ -131,11 +131,11 @@ class Sampler(Source):
 
     @contextlib.contextmanager
     def _naming_the_input(self) -> Iterator[None]:
-        self._crew.failed = None
+        self._pool.failed = None
         try:
             yield
         except (Fault, UsageError) as error:
-            chunk = self._crew.failed
+            chunk = self._pool.failed
             # After the first outputs, wrong usage is a matter of an input that the search chose.
             if chunk is None or (isinstance(error, UsageError) and not self._has_run):
                 raise
@@ -151,7 +151,7 @@ class Sampler(Source):
             named = "" if self._sensitive else f"The input was {plain.show(chunk.input.data)}."
             raise type(fault)(message, f"{named}\n{fault.detail}".strip()) from None
         finally:
-            self._crew.abandon()
+            self._pool.abandon()
 
     @contextlib.contextmanager
     def _round(self) -> Iterator[None]:
@@ -181,7 +181,7 @@ class Sampler(Source):
 
     def _remembered(self, data: Input, runs: int, turn: int) -> Tally:
         entry = self._chunk(data, runs, _EXAMINATION, runs, turn, keep=True)
-        draw = partial(self._crew.at_home, replace(entry, seed=entry.seed[:-1]))
+        draw = partial(self._pool.run_locally, replace(entry, seed=entry.seed[:-1]))
         tally = self._journal.recall(entry, draw) if self._journal else None
         if tally is None:
             tally = draw()
@@ -200,13 +200,13 @@ class Sampler(Source):
                     break
                 costs.append(self._cost_of(data))
         self._width = 0  # the audit must go as it would have with this many runs given
-        cores = getattr(self._crew.executor, "cores", 0) or self._jobs or usable_cores()
+        cores = getattr(self._pool.executor, "cores", 0) or self._jobs or usable_cores()
         self.clock.plan(sum(costs) / len(costs), cores)
 
     def _cost_of(self, data: Input) -> float:
         """Each size is timed twice, since a first call or one pause would shrink the budget."""
         for runs in (8**power for power in range(7)):
-            tallies = [self._crew.at_home(self._chunk(data, runs, _TIMING)) for _ in range(2)]
+            tallies = [self._pool.run_locally(self._chunk(data, runs, _TIMING)) for _ in range(2)]
             seconds = min(tally.seconds for tally in tallies)
             self._width = max(self._width, *(tally.width for tally in tallies))
             if seconds > (0.004 if runs > 1 else 0.02):
@@ -244,7 +244,9 @@ class Sampler(Source):
         ]
         calls = max(self.budget / 10, _SECONDS_TO_COMPARE / self._cost)
         with self._round():
-            remembers = stopped_drawing or self._copies.remembers(checks, self._crew.at_home, calls)
+            remembers = stopped_drawing or self._copies.remembers(
+                checks, self._pool.run_locally, calls
+            )
         if remembers is None and _NOT_COPIED not in self.notes:
             self.notes.append(_NOT_COPIED)
         if remembers:
@@ -261,7 +263,7 @@ class Sampler(Source):
         inputs = dict.fromkeys((self._first_examined, *pair.inputs))
         checks = [self._chunk(data, runs, _COMPARISON, keep=True) for data in inputs]
         with self._round():
-            return self._copies.repeats(self._first_examined.key, checks, self._crew.at_home)
+            return self._copies.repeats(self._first_examined.key, checks, self._pool.run_locally)
 
     def draw(self, requests: Sequence[Request]) -> list[list[Tally]]:
         self._rounds += 1
@@ -305,7 +307,7 @@ class Sampler(Source):
     def _finished(self, chunks: list[Chunk]) -> Iterator[tuple[Chunk, Tally]]:
         waiting: deque[Chunk] = deque()
         for chunk in chunks:
-            redraw = partial(self._crew.at_home, chunk)
+            redraw = partial(self._pool.run_locally, chunk)
             if self._journal and (tally := self._journal.recall(chunk, redraw)):
                 self.recalled += tally.runs
                 yield chunk, tally
@@ -323,27 +325,27 @@ class Sampler(Source):
             yield chunk, tally
 
     def _run(self, waiting: deque[Chunk]) -> Iterator[tuple[Chunk, Tally]]:
-        crew = self._crew
+        pool = self._pool
         self._vet(waiting)
-        while waiting or crew.running:
+        while waiting or pool.running:
             if waiting and not self._settled and self._wants_more_processes():
-                while crew.running:  # their worker may be about to retire
-                    yield from crew.collect()
+                while pool.running:  # their worker may be about to retire
+                    yield from pool.collect()
                 self._spread_out(waiting[0].input)
                 self._vet(waiting)
             if waiting and waiting[0].allowance < math.inf and self.clock.search_is_over():
                 waiting.popleft()
-            elif waiting and not crew.isolated and self._is_for_home(waiting[0]):
-                yield waiting[0], crew.at_home(waiting.popleft())
-            elif waiting and crew.dispatch(waiting[0]):
+            elif waiting and not pool.isolated and self._must_run_locally(waiting[0]):
+                yield waiting[0], pool.run_locally(waiting.popleft())
+            elif waiting and pool.dispatch(waiting[0]):
                 waiting.popleft()
             else:
-                yield from crew.collect()
+                yield from pool.collect()
 
     def _vet(self, chunks: Iterable[Chunk]) -> None:
         """A mechanism may turn to a generator of its own only on some inputs."""
-        crew = self._crew
-        if not (self.repeatable and (crew.on_executor or len(crew.workers) > crew.isolated)):
+        pool = self._pool
+        if not (self.repeatable and (pool.on_executor or len(pool.workers) > pool.isolated)):
             return
         planned: Counter[Input] = Counter()
         for chunk in chunks:
@@ -351,17 +353,19 @@ class Sampler(Source):
         sizes = {data: int(np.clip(runs // 64, 2, 64)) for data, runs in planned.items()}
         sizes = {data: runs for data, runs in sizes.items() if runs > 3 * self._vetted[data]}
         self._vetted |= Counter(sizes)
-        self._twice_at_home([self._chunk(d, n, _COMPARISON, keep=True) for d, n in sizes.items()])
+        self._run_twice_locally(
+            [self._chunk(d, n, _COMPARISON, keep=True) for d, n in sizes.items()]
+        )
         if not self.repeatable:
             self.notes.append(
                 "On some inputs the mechanism draws from a generator of its own, which each worker "
                 "might replay, so the remaining runs were made in one process."
             )
-            crew.on_executor = False
-            crew.dismiss(crew.workers[crew.isolated :])
+            pool.on_executor = False
+            pool.dismiss(pool.workers[pool.isolated :])
 
-    def _is_for_home(self, chunk: Chunk) -> bool:
-        if not (self._crew.workers or self._crew.on_executor):
+    def _must_run_locally(self, chunk: Chunk) -> bool:
+        if not (self._pool.workers or self._pool.on_executor):
             return True
         # Copies that cannot be compared run for run are compared by their hit rates.
         return not self.repeatable and bool(chunk.ladders) and chunk.seed[-1] == 0
@@ -369,9 +373,9 @@ class Sampler(Source):
     def _wants_more_processes(self) -> bool:
         if self._varied_on is None and not self._timed_runs:
             return False
-        if self.clock.seconds is not None and self.clock.cores == 1 and not self._crew.executor:
+        if self.clock.seconds is not None and self.clock.cores == 1 and not self._pool.executor:
             return False
-        if self._crew.executor is not None or self._jobs is not None:
+        if self._pool.executor is not None or self._jobs is not None:
             return True
         ahead = (self.budget - self.drawn) * self._seconds / max(self._timed_runs, 1)
         return usable_cores() > 1 and ahead > _SECONDS_WORTH_WORKERS + 2 * self._start_seconds
@@ -379,32 +383,32 @@ class Sampler(Source):
     def _spread_out(self, data: Input) -> None:
         """Take on more processes, if copies of the mechanism are safe to use."""
         self._settled = True
-        crew, checks = self._crew, self._comparison_chunks(data)
-        here = self._twice_at_home(checks)
+        pool, checks = self._pool, self._comparison_chunks(data)
+        here = self._run_twice_locally(checks)
         jobs = self._jobs or usable_cores()
-        if crew.executor is not None:
+        if pool.executor is not None:
             count = 0 if self.repeatable else 2
         else:
-            count = jobs - len(crew.workers) if self.repeatable else jobs
-        recruits = crew.recruit(count)
+            count = jobs - len(pool.workers) if self.repeatable else jobs
+        recruits = pool.recruit(count)
         try:
-            objection = self._objection(checks, here, recruits)
+            problem = self._why_not_workers(checks, here, recruits)
         except Unportable as error:
-            if crew.executor is not None:
+            if pool.executor is not None:
                 raise
             cause = "" if self._sensitive else f" ({error.detail})"
-            objection = f"The mechanism could not be carried to workers{cause}"
-        if objection:
-            self.notes.append(f"{objection}, so all runs were made in one process.")
-            crew.dismiss(recruits)
-        elif crew.executor is not None:
-            crew.dismiss(recruits)
-            crew.on_executor = True
+            problem = f"The mechanism could not be carried to workers{cause}"
+        if problem:
+            self.notes.append(f"{problem}, so all runs were made in one process.")
+            pool.dismiss(recruits)
+        elif pool.executor is not None:
+            pool.dismiss(recruits)
+            pool.on_executor = True
         else:
-            crew.dismiss(crew.workers[:-jobs])
+            pool.dismiss(pool.workers[:-jobs])
 
-    def _twice_at_home(self, checks: list[Chunk]) -> list[Outputs]:
-        here, again = ([_outputs(self._crew.at_home(c)) for c in checks] for _ in range(2))
+    def _run_twice_locally(self, checks: list[Chunk]) -> list[Outputs]:
+        here, again = ([_outputs(self._pool.run_locally(c)) for c in checks] for _ in range(2))
         self.repeatable &= all(map(streams.identical, here, again))
         return here
 
@@ -423,14 +427,16 @@ class Sampler(Source):
         most = max(least, 2**17 // max(self._width, 64))
         return int(np.clip(least * _SECONDS_A_CHECK / self._cost, least, most))
 
-    def _objection(self, checks: list[Chunk], here: list[Outputs], recruits: list[Worker]) -> str:
+    def _why_not_workers(
+        self, checks: list[Chunk], here: list[Outputs], recruits: list[Worker]
+    ) -> str:
         copies = self._on_each(recruits, checks)
         if not self.repeatable:
             if _replay([here, *copies]):
                 return "The mechanism owns a seeded generator, which each worker would replay"
             return ""
-        if self._crew.executor is not None:
-            copies = [[_outputs(self._crew.by_executor(chunk)) for chunk in checks]]
+        if self._pool.executor is not None:
+            copies = [[_outputs(self._pool.by_executor(chunk)) for chunk in checks]]
         if not any(outputs.unlike_first().any() for outputs in here):
             return "The outputs varied too little to tell whether workers would repeat each other"
         if not all(all(map(streams.identical, here, copy)) for copy in copies):
@@ -438,17 +444,17 @@ class Sampler(Source):
         return ""
 
     def _on_each(self, workers: list[Worker], checks: list[Chunk]) -> list[list[Outputs]]:
-        return [list(map(_outputs, tallies)) for tallies in self._crew.on_each(workers, checks)]
+        return [list(map(_outputs, tallies)) for tallies in self._pool.on_each(workers, checks)]
 
     def _refuse_to_replay(self, data: Input) -> None:
         """A new process restarts a generator that is seeded at import."""
         checks = self._comparison_chunks(data)
-        here = self._twice_at_home(checks)
+        here = self._run_twice_locally(checks)
         if self.repeatable and any(outputs.unlike_first().any() for outputs in here):
             return
-        fresh = self._crew.recruit(2)
+        fresh = self._pool.recruit(2)
         replays = _replay(self._on_each(fresh, checks))
-        self._crew.dismiss(fresh)
+        self._pool.dismiss(fresh)
         if replays:
             raise Unresumable(
                 "This audit cannot be resumed: the mechanism would repeat the runs that it has "

@@ -12,15 +12,15 @@ from dpaudit.privacy.bounds import Numbers
 from dpaudit.privacy.claims import Claim
 from dpaudit.stats.intervals import wilson
 
-_SURE = 2.5  # standard errors on each side, beyond which a lead is not noise
+_CONSERVATIVE = 2.5  # standard errors on each side, beyond which a lead is not noise
 _WARY = 1.6
 _SMOOTH = 1.5
-_HOPEFUL = 0.3
+_OPTIMISTIC = 0.3
 _STRETCH_ERROR = 0.025  # relative, in a log-ratio inferred from a stretched one of 1
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ThresholdCounts:
     """Hits and trials, a row for each input and a column for each threshold. Not whole numbers
     where they are inferred from a stretched pair."""
 
@@ -28,7 +28,7 @@ class Evidence:
     trials: np.ndarray
 
     @classmethod
-    def counted(cls, hits: Numbers, trials: Numbers) -> "Evidence":
+    def counted(cls, hits: Numbers, trials: Numbers) -> "ThresholdCounts":
         hits = np.array(hits, dtype=float)
         return cls(hits, np.array(trials, dtype=float)[:, None] + 0 * hits)
 
@@ -36,8 +36,8 @@ class Evidence:
     def rates(self) -> np.ndarray:
         return self.hits / self.trials
 
-    def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.hits + other.hits, self.trials + other.trials)
+    def __add__(self, other: "ThresholdCounts") -> "ThresholdCounts":
+        return ThresholdCounts(self.hits + other.hits, self.trials + other.trials)
 
     def four_ways(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """p, q and their trials, for either tail of the score and either order of the inputs."""
@@ -46,7 +46,7 @@ class Evidence:
         q = np.array([second, 1 - first, first, 1 - second])
         return p, q, np.array([[n, m, m, n], [m, n, n, m]])
 
-    def smoothed(self) -> "Evidence":
+    def smoothed(self) -> "ThresholdCounts":
         """Rates moved, by no more than their noise, toward a smooth curve through all thresholds.
 
         The curve is Neyman's smooth alternative with two terms: a shift and a change of spread.
@@ -62,11 +62,11 @@ class Evidence:
         fitted = np.linalg.lstsq((shapes * weights).T, gap * weights, rcond=None)[0] @ shapes
         error = _SMOOTH * np.sqrt((rates * (1 - rates) / self.trials).sum(axis=0))
         gap = np.clip(fitted, gap - error, gap + error)
-        return Evidence(
+        return ThresholdCounts(
             np.clip([middle + gap / 2, middle - gap / 2], 0, 1) * self.trials, self.trials
         )
 
-    def unstretched(self, stretch: int) -> "Evidence":
+    def unstretched(self, stretch: int) -> "ThresholdCounts":
         """Inputs k steps apart have about k times the log-odds ratio of inputs one step apart."""
         if stretch == 1:
             return self
@@ -75,9 +75,9 @@ class Evidence:
         rates = 1 / (1 + np.exp(-middle - np.array([[0.5], [-0.5]]) * gap))
         variance = (1 / (self.hits + 0.5) + 1 / (self.trials - self.hits + 0.5)).sum(axis=0)
         trials = 2 / (variance / stretch**2 * rates * (1 - rates)).mean(axis=0) + 0 * rates
-        return Evidence(rates * trials, trials)
+        return ThresholdCounts(rates * trials, trials)
 
-    def doubted(self, stretch: int) -> "Evidence":
+    def doubted(self, stretch: int) -> "ThresholdCounts":
         """With less weight, so that counts on a less stretched pair can overrule these."""
         if stretch == 1:
             return self
@@ -86,14 +86,14 @@ class Evidence:
         gap = (rates[0] - rates[1]) / spread
         error = np.minimum(np.abs(gap) * (stretch - 1), 4)
         trials = 1 / (1 / self.trials + (_STRETCH_ERROR * error * gap) ** 2 * spread / 2)
-        return Evidence(rates * trials, trials)
+        return ThresholdCounts(rates * trials, trials)
 
 
 class Forecast(NamedTuple):
     value: float  # the bound to expect, allowing for the winner's curse
-    hope: float  # the best bound if counts are taken nearly at face value
+    optimistic: float  # the best bound if counts are taken nearly at face value
     noise: float  # what `value` allows for noise, about two standard errors
-    sure: float  # what is beyond doubt, at the best threshold for that
+    conservative: float  # what is beyond doubt, at the best threshold for that
     separation: float  # the largest z-score, which ranks events while all values are 0
     rung: int
     above: bool  # whether the event is the upper tail of the score
@@ -111,56 +111,62 @@ NOTHING = Forecast(0.0, 0.0, 0.0, 0.0, 0.0, 0, True, False)
 
 def trusted_ratio(p: Numbers, q: Numbers, trials: Numbers, scale: Numbers = None) -> Numbers:
     """ln(p / q) shrunk by its noise and a prior of this scale, but only to what is sure."""
-    sure = np.log(wilson(p, trials[0], -_SURE) / wilson(q, trials[1], _SURE))
+    conservative = np.log(
+        wilson(p, trials[0], -_CONSERVATIVE) / wilson(q, trials[1], _CONSERVATIVE)
+    )
     hits = p * trials[0] + 0.5, q * trials[1] + 0.5
     raw = np.log(hits[0] / trials[0]) - np.log(hits[1] / trials[1])
     variance = (1 - p) / hits[0] + (1 - q) / hits[1]
     if scale is None:  # what has been established is the best guess at what else is plausible
-        scale = 2 * max(sure.max(), np.sqrt(1 / trials[0].max() + 1 / trials[1].max()))
-    return np.maximum(np.maximum(raw * scale**2 / (scale**2 + variance), sure), 0)
+        scale = 2 * max(conservative.max(), np.sqrt(1 / trials[0].max() + 1 / trials[1].max()))
+    return np.maximum(np.maximum(raw * scale**2 / (scale**2 + variance), conservative), 0)
 
 
 @dataclass(frozen=True)
-class Judge:
+class BoundForecaster:
     """Forecasts for a claim, from `runs` a side and limits that are `z` standard errors wide."""
 
     claim: Claim
     runs: float
     z: float
 
-    def __call__(self, evidence: Evidence) -> Forecast:
-        p, q, trials = evidence.four_ways()
+    def __call__(self, counts: ThresholdCounts) -> Forecast:
+        p, q, trials = counts.four_ways()
         pooled = (p * trials[0] + q * trials[1]) / trials.sum(axis=0)
         scores = (p - q) / np.sqrt((pooled * (1 - pooled) + 1e-300) * (1 / trials).sum(axis=0))
         shrunk = np.maximum(p * np.exp(-trusted_ratio(p, q, trials)), q)
-        caution = np.array([_HOPEFUL, _WARY, _SURE])[:, None, None]
-        hopes, wary, sure = self.bound(p, np.array([shrunk, shrunk, q]), trials, caution)
-        values = np.maximum(wary, sure)
+        caution = np.array([_OPTIMISTIC, _WARY, _CONSERVATIVE])[:, None, None]
+        optimistic, wary, conservative = self.bound(
+            p, np.array([shrunk, shrunk, q]), trials, caution
+        )
+        values = np.maximum(wary, conservative)
         ranking = values + 1e-9 * scores
         at = np.unravel_index(ranking.argmax(), ranking.shape)
         way = int(at[0])
         return Forecast(
             value=float(values[at]),
-            hope=float(max(hopes.max(), values[at])),
-            noise=float(min(hopes[at] - wary[at], values[at] / 2, 0.1 + values[at] / 50)),
-            sure=float(sure.max()),
+            optimistic=float(max(optimistic.max(), values[at])),
+            noise=float(min(optimistic[at] - wary[at], values[at] / 2, 0.1 + values[at] / 50)),
+            conservative=float(conservative.max()),
             separation=float(scores.max()),
             rung=int(at[1]),
             above=way % 2 == 0,
             swapped=way >= 2,
-            bold_rung=int(hopes.reshape(2, 2, -1)[way // 2].max(axis=0).argmax()),
+            bold_rung=int(optimistic.reshape(2, 2, -1)[way // 2].max(axis=0).argmax()),
         )
 
-    def quickest(self, evidence: Evidence, z: float, most: float) -> tuple[float, Forecast | None]:
+    def quickest(
+        self, counts: ThresholdCounts, z: float, most: float
+    ) -> tuple[float, Forecast | None]:
         """The fewest runs a side, up to `most`, with which a threshold would refute the claim."""
-        p, q, _ = evidence.four_ways()
+        p, q, _ = counts.four_ways()
         sizes = np.geomspace(8, max(most, 9), 32)[:, None, None]
         bounds = self.claim.bound(wilson(p, sizes, -z), wilson(q, sizes, z))
         enough = np.flatnonzero((bounds > self.claim.limit).any(axis=(1, 2)))
         if not len(enough):
             return np.inf, None
         way, rung = map(int, np.unravel_index(bounds[enough[0]].argmax(), p.shape))
-        forecast = self(evidence)._replace(rung=rung, above=way % 2 == 0, swapped=way >= 2)
+        forecast = self(counts)._replace(rung=rung, above=way % 2 == 0, swapped=way >= 2)
         return sizes[enough[0]].item(), forecast
 
     def refutes(self, p: float, q: float, runs: int, z: float) -> bool:

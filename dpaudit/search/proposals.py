@@ -8,7 +8,7 @@ import numpy as np
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.events import Linear
 from dpaudit.privacy.inputs import Kind, Pair
-from dpaudit.search.forecast import NOTHING, Evidence, Forecast, Judge
+from dpaudit.search.forecast import NOTHING, BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners.candidates import Candidate
 from dpaudit.search.race import Arm, Lane, Race
 from dpaudit.stats.intervals import wilson
@@ -44,7 +44,7 @@ class Proposal:
     @property
     def rates(self) -> np.ndarray:
         """Of each threshold, on the inputs in the order of `pair`."""
-        rates = self.candidate.evidence.rates
+        rates = self.candidate.counts.rates
         return rates[::-1] if self.forecast.swapped else rates
 
     @property
@@ -72,21 +72,21 @@ class Proposal:
         return {rung: weights[rung] / sum(weights.values()) for rung in sorted(weights)}
 
     def bound_after(
-        self, judge: Judge, first: np.ndarray, second: np.ndarray, z: float
+        self, forecaster: BoundForecaster, first: np.ndarray, second: np.ndarray, z: float
     ) -> np.ndarray:
         """What the main event would certify, from so many runs on each input, at its seen rates."""
         p, q = self.rates[:, self.forecast.rung]
-        seen = self.candidate.evidence.trials[:, self.forecast.rung].min()
+        seen = self.candidate.counts.trials[:, self.forecast.rung].min()
         if not self.forecast.above:
             p, q, first, second = 1 - q, 1 - p, second, first
         q = max(q, min(0.3 / seen, p))
-        return judge.claim.bound(wilson(p, first, -z), wilson(q, second, z))
+        return forecaster.claim.bound(wilson(p, first, -z), wilson(q, second, z))
 
-    def split(self, runs: int, judge: Judge) -> tuple[int, int]:
+    def split(self, runs: int, forecaster: BoundForecaster) -> tuple[int, int]:
         """Where one side almost never hits, the other needs few runs."""
         odds = np.geomspace(1 / 40, 40, 31)
         first = np.clip(np.round(runs * odds / (1 + odds)), 1, max(runs - 1, 1))
-        bounds = self.bound_after(judge, first, np.maximum(runs - first, 1), judge.z)
+        bounds = self.bound_after(forecaster, first, np.maximum(runs - first, 1), forecaster.z)
         # Among splits that are nearly as good, the most even one risks least, and bounds δ best.
         good = np.flatnonzero(bounds >= bounds.max() * (0.99 if self.one_sided else 0.9995))
         chosen = int(first[good[np.abs(good - 15).argmin()]])
@@ -136,13 +136,13 @@ def _placeholder(race: Race) -> list[Proposal]:
             usual = float(np.nan_to_num(sample.take(names)[0, 0], posinf=0, neginf=0))
             score = Linear(names, (1.0,), (usual - 1,), (usual + 1,), (usual - 1,))
             thresholds = np.array([usual - 0.5, usual + 0.5])
-            evidence = Evidence.counted([[1, 0], [1, 0]], (1, 1))
+            counts = ThresholdCounts.counted([[1, 0], [1, 0]], (1, 1))
             return [
                 _proposal(
                     race,
                     "values",
                     arm,
-                    Candidate(score, thresholds, evidence, race.judge(evidence), 1),
+                    Candidate(score, thresholds, counts, race.forecaster(counts), 1),
                 )
             ]
     return []
@@ -152,19 +152,20 @@ def others(race: Race, on_values: Sequence[Proposal]) -> list[Proposal]:
     """The other kinds, which cost runs and α only where the search saw something."""
     found = []
     rival = on_values[0].forecast if on_values else NOTHING
-    limit = race.judge.claim.limit
+    limit = race.forecaster.claim.limit
     for arm in race.ranked("edge-inputs")[:1]:
         for candidate in arm.values[:1]:
             edge, forecast = _proposal(race, "edge-inputs", arm, candidate), candidate.forecast
-            worse = forecast.value > 1.1 * rival.hope and forecast.sure > 0
-            decisive = forecast.value > max(limit, rival.hope) and limit >= rival.value
-            hopeful = forecast.hope > 1.5 * max(limit, rival.hope)
-            if worse or decisive or hopeful or (edge.one_sided and forecast.sure > limit):
+            worse = forecast.value > 1.1 * rival.optimistic and forecast.conservative > 0
+            decisive = forecast.value > max(limit, rival.optimistic) and limit >= rival.value
+            hopeful = forecast.optimistic > 1.5 * max(limit, rival.optimistic)
+            if worse or decisive or hopeful or (edge.one_sided and forecast.conservative > limit):
                 found.append(edge)
     for arm in race.ranked("float-bits")[:1]:
         forecast = arm.bits[0].forecast
         if arm.leaks_through_bits and (
-            forecast.sure > arm.hope or forecast.value > max(limit, 1.5 * arm.hope)
+            forecast.conservative > arm.optimistic
+            or forecast.value > max(limit, 1.5 * arm.optimistic)
         ):
             found.append(_proposal(race, "float-bits", arm, arm.bits[0]))
     return found

@@ -13,9 +13,9 @@ import numpy as np
 from dpaudit.outputs.columns import LAYOUT, Outputs, concatenate
 from dpaudit.outputs.events import Linear
 from dpaudit.privacy.inputs import Input
-from dpaudit.search.forecast import Judge
+from dpaudit.search.forecast import BoundForecaster
 from dpaudit.search.learners import candidates, rounding
-from dpaudit.search.learners.candidates import Candidate, Lessons
+from dpaudit.search.learners.candidates import Candidate, SkippedLearners
 from dpaudit.search.learners.study import Study, share_raised
 from dpaudit.search.pairs import rivals
 from dpaudit.search.pairs.spaces import Option, Space
@@ -61,13 +61,13 @@ class Arm:
         return 1 - 0.005 * math.log2(1 + self.option.size) - 0.15 * self.refused
 
     @property
-    def hope(self) -> float:
-        return self.values[0].forecast.hope if self.values else 0.0
+    def optimistic(self) -> float:
+        return self.values[0].forecast.optimistic if self.values else 0.0
 
     @property
     def leaks_through_bits(self) -> bool:
         """Low bits also tell a number's size, so they must show clearly more than its value."""
-        return bool(self.bits) and self.bits[0].forecast.value > 1.15 * self.hope
+        return bool(self.bits) and self.bits[0].forecast.value > 1.15 * self.optimistic
 
     def promise(self, lane: Lane) -> float:
         """More hopeful than a final choice, so that a pair with few runs gets its chance."""
@@ -75,7 +75,7 @@ class Arm:
             return -1.0
         best = found[0].forecast
         rank = best.rank(found[0].merit) * self.simplicity
-        return rank + (best.hope - best.value) * _DARING + 1e-6 * best.separation
+        return rank + (best.optimistic - best.value) * _DARING + 1e-6 * best.separation
 
     def apartness(self, lane: Lane) -> float:
         """From 0 for samples that are alike to 1 for those that one event separates."""
@@ -87,8 +87,10 @@ class Arm:
 
 
 class Race:
-    def __init__(self, space: Space, judge: Judge, seed: int, *, bits: bool, threads: int) -> None:
-        self.space, self.judge = space, judge
+    def __init__(
+        self, space: Space, forecaster: BoundForecaster, seed: int, *, bits: bool, threads: int
+    ) -> None:
+        self.space, self.forecaster = space, forecaster
         self.arms: list[Arm] = []
         self.retired: list[Arm] = []
         self.samples: dict[Input, Outputs] = {}
@@ -191,7 +193,9 @@ class Race:
         equals = [
             arm
             for arm in ranked
-            if arm.hope + arm.values[0].forecast.noise >= ranked[0].values[0].forecast.value > 0
+            if arm.optimistic + arm.values[0].forecast.noise
+            >= ranked[0].values[0].forecast.value
+            > 0
         ]
         return sorted(equals, key=lambda arm: arm.option.size)[:1]
 
@@ -263,23 +267,25 @@ class Race:
         lanes: tuple[Lane, ...] = ("values", "stretched", "edge-inputs")
         for lane in lanes:
             arms = self.ranked(lane)
-            self._study(arms[:_TEACHERS], Lessons())
+            self._study(arms[:_TEACHERS], SkippedLearners())
             taught = [(arm.values, arm.strength) for arm in arms[:_TEACHERS]]
-            self._study(arms[_TEACHERS:], candidates.lessons_from(taught))
+            self._study(arms[_TEACHERS:], candidates.learners_to_skip(taught))
         leaders = [arm for lane in lanes[:2] for arm in self.ranked(lane)[:thorough]]
-        self._study(leaders, Lessons(), thorough=True)
+        self._study(leaders, SkippedLearners(), thorough=True)
 
-    def _study(self, arms: list[Arm], lessons: Lessons, thorough: bool = False) -> None:
+    def _study(
+        self, arms: list[Arm], skipped_learners: SkippedLearners, thorough: bool = False
+    ) -> None:
         # NumPy releases the GIL, but only large samples gain more than the switching costs.
         large = sum(self.held(arm.inputs[0]) for arm in arms) * self.width > 2**17 * len(arms)
         if self._threads > 1 and large and self.width <= 256:
             with ThreadPoolExecutor(min(self._threads, 4)) as threads:
-                list(threads.map(lambda arm: self.study(arm, lessons, thorough), arms))
+                list(threads.map(lambda arm: self.study(arm, skipped_learners, thorough), arms))
         else:
             for arm in arms:
-                self.study(arm, lessons, thorough)
+                self.study(arm, skipped_learners, thorough)
 
-    def study(self, arm: Arm, lessons: Lessons, thorough: bool) -> None:
+    def study(self, arm: Arm, skipped_learners: SkippedLearners, thorough: bool) -> None:
         sizes = [self.held(data) for data in arm.inputs]
         if min(sizes) < 2 or (sum(sizes) <= 1.1 * arm.studied[0] and thorough <= arm.studied[1]):
             return
@@ -296,12 +302,14 @@ class Race:
                 self.only_rounding = not len(study.columns)
             arm.novel, arm.strength = study.lopsided, study.strength
             if sum(sizes) > 1.1 * arm.studied[0]:
-                arm.values = candidates.on_values(study, self.judge, lessons)
-                arm.values = candidates.with_borrowed(arm.values, arm.borrowed, study, self.judge)
+                arm.values = candidates.on_values(study, self.forecaster, skipped_learners)
+                arm.values = candidates.with_borrowed(
+                    arm.values, arm.borrowed, study, self.forecaster
+                )
                 if self._bits and arm.lane == "values":
                     self._study_bits(arm, study)
             if thorough:
-                arm.values = candidates.with_trees(arm.values, study, self.judge)
+                arm.values = candidates.with_trees(arm.values, study, self.forecaster)
         arm.studied = sum(sizes), thorough
 
     def _has_a_leader(self) -> bool:
@@ -314,6 +322,6 @@ class Race:
             if study.samples[0].size > 2 * _RUNS_FOR_BITS
             else study
         )
-        arm.bits = candidates.on_bits(brief, self.judge)
-        if brief is not study and arm.bits and arm.bits[0].forecast.value > 0.5 * arm.hope:
-            arm.bits = candidates.on_bits(study, self.judge)
+        arm.bits = candidates.on_bits(brief, self.forecaster)
+        if brief is not study and arm.bits and arm.bits[0].forecast.value > 0.5 * arm.optimistic:
+            arm.bits = candidates.on_bits(study, self.forecaster)

@@ -52,7 +52,7 @@ def promises_violation(race: Race, learn_from: Callable[[Step], None]) -> bool:
     lanes: tuple[Lane, ...] = ("values", "edge-inputs", "float-bits", "stretched")
     leaders = [(arm, lane) for lane in lanes for arm in race.ranked(lane)[:1]]
     found = (best for arm, lane in leaders for best in arm.candidates(lane)[:1])
-    if any(best.forecast.hope > race.judge.claim.limit for best in found):
+    if any(best.forecast.optimistic > race.forecaster.claim.limit for best in found):
         return True
     # A few runs forecast nothing, but those of a gross leak stay apart as more are made.
     arm, lane = max(leaders, key=lambda each: each[0].apartness(each[1]) * (each[1] != "stretched"))
@@ -91,11 +91,13 @@ def _keeping(race: Race, count: int, edges: int = 1) -> dict[Lane, int]:
     plain, stretched = (race.ranked(lane)[:1] for lane in _VALUE_LANES)
     # Real pairs' counts are far noisier, so their hopes say little.
     seen = max((c.forecast.value for arm in plain for c in arm.values[:1]), default=0.0)
-    sure = max((c.forecast.sure for arm in plain for c in arm.values[:1]), default=0.0)
-    inferred = stretched[0].hope if stretched else 0.0
+    conservative = max(
+        (c.forecast.conservative for arm in plain for c in arm.values[:1]), default=0.0
+    )
+    inferred = stretched[0].optimistic if stretched else 0.0
     return {
         "values": count if seen >= 0.8 * inferred else 1,
-        "stretched": count if inferred > 0.7 * sure else 1,
+        "stretched": count if inferred > 0.7 * conservative else 1,
         "edge-inputs": edges,
         "float-bits": 1,
     }
@@ -103,7 +105,7 @@ def _keeping(race: Race, count: int, edges: int = 1) -> dict[Lane, int]:
 
 def _stretch_for(race: Race, bound: float) -> int:
     """The odd number of steps that makes this leak plain, so that the real pair is central."""
-    claim = race.judge.claim
+    claim = race.forecaster.claim
     scale = {"rho": math.sqrt(2 * bound), "share": bound * claim.point[0] / 4}
     return (
         int(np.clip(_STRETCHED_LEAK / max(scale.get(claim.measure, bound), 1e-3), 2, 999)) - 1 | 1
@@ -116,8 +118,8 @@ def _least_stretch(race: Race) -> int:
 
 
 def _after_scouting(race: Race, count: int) -> None:
-    ranked, claim = race.ranked("values"), race.judge.claim
-    seen = ranked[0].values[0].forecast.sure if ranked[0].values else 0.0
+    ranked, claim = race.ranked("values"), race.forecaster.claim
+    seen = ranked[0].values[0].forecast.conservative if ranked[0].values else 0.0
     stretch = min(_stretch_for(race, 1.2 * seen), max(_stretch_for(race, claim.limit), 9))
     stretch = max(stretch, _least_stretch(race))
     before = len(race.arms)
@@ -136,7 +138,7 @@ def _refine(race: Race, count: int, moves: int, restretch: bool) -> None:
     race.narrow(keep)
     if restretch and keep["stretched"] == count and (stretched := race.ranked("stretched")):
         # The first stretch was a guess. Now the size of the leak is known.
-        stretch = min(_stretch_for(race, stretched[0].hope), 4 * stretched[0].stretch - 1)
+        stretch = min(_stretch_for(race, stretched[0].optimistic), 4 * stretched[0].stretch - 1)
         if not 0.25 < stretch / stretched[0].stretch < 1.6:
             race.restretch(max(stretch, _least_stretch(race), 3))
     leaders = proposals.contenders(race)

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from dpaudit.privacy.inputs import Input
-from dpaudit.search.forecast import Evidence
+from dpaudit.search.forecast import ThresholdCounts
 from dpaudit.search.proposals import Proposal, best_first
 from dpaudit.search.race import Race
 from dpaudit.stats.tallies import Request, Tally
 
 
-class Playoff:
+class Validation:
     """Stretched pairs are eased toward their real ones, or with `real` go all the way."""
 
     def __init__(self, race: Race, field: list[Proposal], entrants: int, *, real: bool) -> None:
         best = field[0].forecast.value
-        hopeful = [each for each in field if each.forecast.hope >= 0.7 * best]
+        hopeful = [each for each in field if each.forecast.optimistic >= 0.7 * best]
         plainest = min(hopeful, key=lambda each: each.arm.option.size)
         # The leader may owe its place to luck, so each lane's best enters the first playoff.
         fallbacks = {each.arm.lane: each for each in reversed(field) if not real}
@@ -26,13 +26,13 @@ class Playoff:
             id(each): each for each in (field[0], plainest, *fallbacks.values(), *safest, *hopeful)
         }
         self.field = list(entered.values())[:entrants]
-        self._judge = race.judge
+        self._forecaster = race.forecaster
         self._stretches = []
         self.seats: dict[Input, list[tuple[int, int]]] = defaultdict(list)
         stretched = [each for each in field if each.stretch > 1]
         for number, proposal in enumerate(self.field):
             # A real pair is eased too, unless it surely leaks more than stretching has shown.
-            like = stretched and proposal.forecast.sure < stretched[0].forecast.hope
+            like = stretched and proposal.forecast.conservative < stretched[0].forecast.optimistic
             option, stretch = proposal.arm.option, stretched[0].stretch // 3 | 1 if like else 1
             eased = None if real or stretch == 1 else race.space.stretched(option, stretch)
             eased = eased if eased and eased.option.key == option.key else None
@@ -62,8 +62,8 @@ class Playoff:
         for proposal, counted, made, stretch in zip(
             self.field, hits, runs, self._stretches, strict=True
         ):
-            evidence = proposal.candidate.evidence.doubted(proposal.stretch)
-            evidence += Evidence.counted(counted, made).unstretched(stretch)
-            candidate = proposal.candidate.rejudged(evidence, self._judge)
+            counts = proposal.candidate.counts.doubted(proposal.stretch)
+            counts += ThresholdCounts.counted(counted, made).unstretched(stretch)
+            candidate = proposal.candidate.with_counts(counts, self._forecaster)
             judged.append(replace(proposal, candidate=candidate, stretch=stretch))
         return best_first(judged)

@@ -10,7 +10,7 @@ from scipy import stats
 
 from dpaudit.stats import intervals
 from dpaudit.stats.counts import Detectable, Guesses
-from dpaudit.stats.one_run import Game, boundary
+from dpaudit.stats.one_run import OneRunTest, boundary
 from dpaudit.stats.power import POWER
 
 _LUCK = 1e-4  # the chance that scores which say nothing are taken for better than chance
@@ -54,11 +54,11 @@ def _least_accuracies(outcomes: Sequence[Guesses], error: float) -> np.ndarray:
 class Power:
     """Model scores are ranked, and then tied as the real ones are."""
 
-    game: Game
+    game: OneRunTest
     steps: np.ndarray  # the ranks at which the sorted scores rise, from 0 to all the canaries
 
     @classmethod
-    def of(cls, game: Game, scores: np.ndarray) -> "Power":
+    def of(cls, game: OneRunTest, scores: np.ndarray) -> "Power":
         return cls(game, np.append(0, np.unique(scores, return_counts=True)[1].cumsum()))
 
     def catches_twice_the_claim(self) -> bool:

@@ -48,7 +48,7 @@ class Certificate:
 
 
 @dataclass(eq=False)
-class Trial:
+class SequentialTest:
     """Frozen events, the looks that they are still due, and their counts so far."""
 
     pair: Pair
@@ -68,18 +68,20 @@ class Trial:
 class Certifier:
     def __init__(self, source: Runs, claim: Claim, alpha: float) -> None:
         self.unspent = alpha
-        self.trials: list[Trial] = []
+        self.trials: list[SequentialTest] = []
         self.certificates: list[Certificate] = []
         self._source, self._claim = source, claim
         self._independence_tests = 0
         self._confirmed: set[str] = set()  # kinds whose violation is not that of a cache
 
-    def open(self, pair: Pair, ladder: Ladder, looks: Sequence[Look], origin: Any = None) -> Trial:
+    def open(
+        self, pair: Pair, ladder: Ladder, looks: Sequence[Look], origin: Any = None
+    ) -> SequentialTest:
         cost = sum(sum(look.alphas) for look in looks)
         if cost > self.unspent or pair.first == pair.second:
             raise AssertionError("a trial needs two inputs, and α that has not been spent")
         self.unspent -= cost
-        self.trials.append(Trial(pair, ladder, list(looks), origin))
+        self.trials.append(SequentialTest(pair, ladder, list(looks), origin))
         return self.trials[-1]
 
     def draw(self, requests: Sequence[Request]) -> list[list[Tally]]:
@@ -106,7 +108,7 @@ class Certifier:
                 self._look(trial)
         return tallies
 
-    def _look(self, trial: Trial) -> None:
+    def _look(self, trial: SequentialTest) -> None:
         look = trial.looks.pop(0)
         if not trial.looks:
             self.trials.remove(trial)

@@ -24,7 +24,7 @@ _REACH = 12  # standard deviations, past which a binomial has no mass that a dou
 
 
 @dataclass(frozen=True)
-class Game:
+class OneRunTest:
     """The rules of an audit, all fixed before any score is looked at."""
 
     canaries: int

@@ -289,10 +289,10 @@ def test_every_pair_is_neighbours_and_every_input_is_in_the_domain(relation):
         options += itertools.islice(space.moves(option, rng), 12)
     for option in options:
         if option.pair.first != option.pair.second:
-            assert relation.objection(*(data.data for data in option.pair.inputs)) is None
+            assert relation.why_not_neighbors(*(data.data for data in option.pair.inputs)) is None
     for option in options[::5]:
         if stretched := space.stretched(option, 9):
-            assert space.objection(stretched.option.pair) is None
+            assert space.why_not_neighbors(stretched.option.pair) is None
             for data in stretched.inputs:
                 rows = np.reshape(data.data, (-1, len(relation.record))).tolist()
                 assert all(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpaudit.gate.shortening import shortened
-from dpaudit.outputs.events import Event, Linear, Steps, Table
+from dpaudit.outputs.events import Event, Linear, Lookup, Steps
 
 
 def holds(event, table):
@@ -43,6 +43,6 @@ def test_long_steps_keep_their_runs():
 @given(st.lists(st.integers(-3, 3), min_size=40, max_size=40), st.integers(-3, 3), st.booleans())
 def test_a_short_table_is_the_same_event(heights, threshold, above):
     cells = tuple((i,) for i in range(1, 41))
-    event = Event(Table(names(1), (tuple(range(50)),), cells, tuple(heights)), threshold, above)
+    event = Event(Lookup(names(1), (tuple(range(50)),), cells, tuple(heights)), threshold, above)
     table = np.arange(-1.0, 52)[None]
     assert (holds(event, table) == holds(shortened(event), table)).all()

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from dpaudit.outputs.events import Event, Linear, Rule, Rules, Steps, Table, bin_of, count_at_least
+from dpaudit.outputs.events import Event, Linear, Lookup, Rule, Rules, Steps, bin_of, count_at_least
 from dpaudit.outputs.features import Derived, compute, lowest_set_bit
 from dpaudit.outputs.flatten import flatten
 from dpaudit.support import plain
@@ -26,7 +26,7 @@ scores = features.flatmap(
         [
             Linear(two, (1.0, -2.0), (-3.0, -1e300), (3.0, 1e300), (0.5, 0.0)),
             Steps(two, ((0.0,), (-1.0, math.inf)), ((1.0, 2.0, 3.0), (0.0, -1.0, -2.0, 4.0))),
-            Table(two, ((0.0,), (1.0,)), ((1, 1), (2, 0)), (1.0, -1.0)),
+            Lookup(two, ((0.0,), (1.0,)), ((1, 1), (2, 0)), (1.0, -1.0)),
             Rules(two, (Rule(((0, 0.0, True), (1, 1.0, False)), 2.0),)),
         ]
     )
@@ -61,7 +61,7 @@ def test_an_event_survives_strict_json(event):
     [
         (Linear(BOTH, (1, -2), (0, 0), (2, 2), (9, 9)), [0, 0, 5]),
         (Steps((X,), ((0.0,),), ((7, 8, 9),)), [8, 9, 7]),
-        (Table(BOTH, ((0.0,), (1.0,)), ((2, 2), (0, 2)), (4, 5)), [0, 4, 5]),
+        (Lookup(BOTH, ((0.0,), (1.0,)), ((2, 2), (0, 2)), (4, 5)), [0, 4, 5]),
         (Rules(BOTH, (Rule(((0, 0.0, False), (1, 1.0, True)), 3.0),)), [0, 0, 3]),
     ],
 )

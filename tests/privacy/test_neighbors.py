@@ -43,17 +43,17 @@ ROWS = AddRemove(fields=["-1..1", "a,b"])
         (Local(), [0], [1], "one value"),
     ],
 )
-def test_pairs_are_checked_in_both_orders(relation, first, second, objection):
+def test_pairs_are_checked_in_both_orders(relation, first, second, problem):
     for pair in ((first, second), (second, first)):
-        found = relation.objection(*map(relation.as_input, pair))
-        assert found is None if objection is None else objection in found
+        found = relation.why_not_neighbors(*map(relation.as_input, pair))
+        assert found is None if problem is None else problem in found
 
 
 @given(st.lists(st.floats(), max_size=6), st.floats(), st.integers(0, 6))
 def test_inserting_any_record_makes_add_remove_neighbours_only(records, extra, at):
     pair = np.array(records), np.array([*records[:at], extra, *records[at:]])
-    assert AddRemove().objection(*pair) is None
-    assert Replace().objection(*pair)
+    assert AddRemove().why_not_neighbors(*pair) is None
+    assert Replace().why_not_neighbors(*pair)
 
 
 @pytest.mark.parametrize(

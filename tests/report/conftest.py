@@ -9,7 +9,7 @@ import pytest
 
 from dpaudit import AddRemove, Finding, PureDP, Result
 from dpaudit.audits.concluding import largest_bounds
-from dpaudit.result.model import Histogram, Look, TriedPair
+from dpaudit.result.model import Histogram, HistoryPoint, TriedPair
 from dpaudit.stats.counts import Counts, Detectable
 
 CLAIM = PureDP(1.0)
@@ -52,7 +52,7 @@ class Make:
             "command": ("dpaudit", "audit", "my file.py:count", "--seed", "7"),
             "searched": tuple(finding.kind for finding in findings),
             "history": tuple(
-                Look(runs=runs, kind=f.kind, bound=f.counts.bound(claim)) for f in findings
+                HistoryPoint(runs=runs, kind=f.kind, bound=f.counts.bound(claim)) for f in findings
             ),
             "pairs_tried": tuple(
                 TriedPair(

@@ -7,7 +7,7 @@ from scipy import special, stats
 from dpaudit import ApproxDP, GaussianDP, PureDP
 from dpaudit.stats import one_run
 from dpaudit.stats.counts import Guesses
-from dpaudit.stats.one_run import Game
+from dpaudit.stats.one_run import OneRunTest
 
 
 def largest(refutes):
@@ -49,7 +49,7 @@ def test_the_search_for_the_steepest_slope_misses_nothing(guesses, accuracy, eps
 @pytest.mark.parametrize(("epsilon", "delta"), [(1, 0), (1, 1e-4), (1, 0.01), (4, 0.02)])
 def test_exact_false_alarm_rate_on_the_worst_mechanism(epsilon, delta):
     """All coins are revealed with chance δ, and otherwise each goes through randomized response."""
-    game, counts = Game(300, ApproxDP(epsilon, delta), 0.05), np.arange(301)
+    game, counts = OneRunTest(300, ApproxDP(epsilon, delta), 0.05), np.arange(301)
     refuted = [
         game.refutes(Guesses(canaries=300, guesses=300, correct=count, alpha=0.05), epsilon)
         for count in counts.tolist()
@@ -70,7 +70,7 @@ def test_exact_false_alarm_rate_on_the_worst_mechanism(epsilon, delta):
     ],
 )
 def test_false_alarms_with_the_choice_of_plan(claim, noise):
-    rng, game, alarms = np.random.default_rng(0), Game(400, claim, 0.2), 0
+    rng, game, alarms = np.random.default_rng(0), OneRunTest(400, claim, 0.2), 0
     for seed in range(400):
         coins = np.sort(rng.random(400) < 0.5)
         outcomes = game.play(coins, noise(rng, coins).astype(float), seed)
@@ -80,7 +80,7 @@ def test_false_alarms_with_the_choice_of_plan(claim, noise):
 
 @given(st.integers(1, 10**7), st.floats(0, 1000), st.sampled_from([0, 1e-9, 1e-5, 0.1]))
 def test_plans_fit_the_canaries_and_share_alpha(count, epsilon, delta):
-    game = Game(count, ApproxDP(epsilon, delta), 0.01)
+    game = OneRunTest(count, ApproxDP(epsilon, delta), 0.01)
     assert all(0 < high + low <= count for high, low in game.plans)
     assert sum(made.alpha for made in game.outcomes([0] * len(game.plans))) == pytest.approx(0.01)
 
@@ -90,13 +90,13 @@ def test_plans_fit_the_canaries_and_share_alpha(count, epsilon, delta):
 def test_the_order_of_rows_has_no_effect(rows):
     def play(rows):
         coins, scores = map(np.array, zip(*rows, strict=True))
-        return Game(len(rows), PureDP(1), 0.01).play(coins, scores, seed=0)
+        return OneRunTest(len(rows), PureDP(1), 0.01).play(coins, scores, seed=0)
 
     assert play(rows) == play(sorted(rows))
 
 
 def test_ties_are_guessed_at_chance():
-    everything, *_ = Game(10_000, PureDP(1), 0.01).play(
+    everything, *_ = OneRunTest(10_000, PureDP(1), 0.01).play(
         np.arange(10_000) < 5000, np.ones(10_000), 0
     )
     assert abs(everything.correct - 5000) < 250

@@ -12,7 +12,7 @@ from dpaudit.sampling.composition import Composed
 from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.loading import Function, describe_exception, loaders
 from dpaudit.sampling.pool import guests
-from dpaudit.sampling.pool.workers import Parcel, TimedOut, Worker, run_chunk
+from dpaudit.sampling.pool.workers import SerializedMechanism, TimedOut, Worker, run_chunk
 from dpaudit.sampling.watchdog import Overdue
 from dpaudit.stats.tallies import Tally, Use
 
@@ -33,7 +33,7 @@ class Subject:
     sensitive: bool = False  # whether guarantee 8 covers its inputs
 
 
-class Crew:
+class WorkerPool:
     """Its home is this process or, if `isolated`, its first worker.
 
     `on_use` is told of the files that the mechanism uses, before any tally that rests on them.
@@ -65,9 +65,9 @@ class Crew:
     def close(self) -> None:
         self.dismiss(self.workers)
         if self.executor is not None:
-            guests.end_audit(self._parcel.token)
+            guests.end_audit(self._serialized.token)
             if everywhere := getattr(self.executor, "on_every_worker", None):
-                everywhere(guests.end_audit, self._parcel.token)
+                everywhere(guests.end_audit, self._serialized.token)
 
     def recruit(self, count: int) -> list[Worker]:
         recruits = [Worker() for _ in range(count)]
@@ -79,14 +79,16 @@ class Crew:
         for worker in workers:
             worker.close()
 
-    def at_home(self, chunk: Chunk) -> Tally:
+    def run_locally(self, chunk: Chunk) -> Tally:
         if not self.isolated:
             run = partial(self._caller.run, chunk)
             return self._outcome(chunk, partial(self._watcher.run, run) if self._on_use else run)
         return self.on_each(self.workers[:1], [chunk])[0][0]
 
     def on_each(self, workers: list[Worker], chunks: list[Chunk]) -> list[list[Tally]]:
-        futures = [[w.submit(run_chunk, self._parcel, chunk) for chunk in chunks] for w in workers]
+        futures = [
+            [w.submit(run_chunk, self._serialized, chunk) for chunk in chunks] for w in workers
+        ]
         return [
             [self._outcome(c, partial(w.result, f)) for c, f in zip(chunks, its, strict=True)]
             for w, its in zip(workers, futures, strict=True)
@@ -107,7 +109,7 @@ class Crew:
         idlest = min(self.workers, key=busy.count)
         if busy.count(idlest) >= _QUEUED_PER_WORKER:
             return False
-        self.running[idlest.submit(run_chunk, self._parcel, chunk)] = chunk, idlest
+        self.running[idlest.submit(run_chunk, self._serialized, chunk)] = chunk, idlest
         return True
 
     def collect(self) -> Iterator[tuple[Chunk, Tally]]:
@@ -145,19 +147,19 @@ class Crew:
     def _submit(self, chunk: Chunk) -> Future[Any]:
         assert self.executor is not None
         try:
-            return self.executor.submit(guests.run_as_guest, self._parcel_for_executor, chunk)
+            return self.executor.submit(guests.run_as_guest, self._serialized_for_executor, chunk)
         except (BrokenExecutor, RuntimeError) as error:
             raise Fault("The executor takes no more tasks.", describe_exception(error)) from None
 
     @cached_property
-    def _parcel(self) -> Parcel:
+    def _serialized(self) -> SerializedMechanism:
         return self.pack()
 
-    def pack(self) -> Parcel:
+    def pack(self) -> SerializedMechanism:
         """The mechanism as it is now."""
         subject = self._subject
         ways = loaders(subject.function, subject.target)
-        return Parcel(
+        return SerializedMechanism(
             ways,
             subject.params,
             subject.compose,
@@ -167,10 +169,10 @@ class Crew:
         )
 
     @cached_property
-    def _parcel_for_executor(self) -> Parcel:
+    def _serialized_for_executor(self) -> SerializedMechanism:
         """Another machine may lack the target's file, so the function also goes by value."""
         by_value = loaders(self._subject.function, None) if self._subject.target else []
-        return replace(self._parcel, loaders=self._parcel.loaders + by_value)
+        return replace(self._serialized, loaders=self._serialized.loaders + by_value)
 
 
 def _from_executor(future: Future[Any]) -> Tally:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from dpaudit.errors import Fault, UsageError
 from dpaudit.sampling.calling import Chunk
-from dpaudit.sampling.pool.workers import Parcel, Worker, run_chunk
+from dpaudit.sampling.pool.workers import SerializedMechanism, Worker, run_chunk
 from dpaudit.stats.tallies import Tally
 
 _IDLE_SECONDS = 30  # then a guest leaves, in case its audit was killed
@@ -85,12 +85,12 @@ def _new_worker() -> Worker:
         process.daemon = daemon
 
 
-def run_as_guest(parcel: Parcel, chunk: Chunk) -> Tally | Fault | UsageError:
+def run_as_guest(serialized: SerializedMechanism, chunk: Chunk) -> Tally | Fault | UsageError:
     """Errors are returned, since an executor may log or retry a task that raises."""
     host, engaged = _host(), []
     try:
-        engaged.append(guest := host.engage(parcel.token))
-        tally = guest.worker.result(guest.worker.submit(run_chunk, parcel, chunk))
+        engaged.append(guest := host.engage(serialized.token))
+        tally = guest.worker.result(guest.worker.submit(run_chunk, serialized, chunk))
         host.rest(engaged.pop())
         return tally
     except (Fault, UsageError) as error:

@@ -45,7 +45,7 @@ _watcher = Watcher()
 
 
 @dataclass(frozen=True)
-class Parcel:
+class SerializedMechanism:
     """A mechanism on its way to another process, which unpacks it once."""
 
     loaders: list[Callable[[], Function]]
@@ -79,15 +79,15 @@ class TimedOut(Fault):
     """A call of the mechanism took longer than it may."""
 
 
-def run_chunk(parcel: Parcel, chunk: Chunk) -> Tally:
+def run_chunk(serialized: SerializedMechanism, chunk: Chunk) -> Tally:
     """Only for a `Worker`, since a time-out ends the process."""
 
     def run() -> Tally:
-        if parcel.token not in _loaded:
-            _loaded[parcel.token] = parcel.unpack()
-        return _loaded[parcel.token].run(chunk)
+        if serialized.token not in _loaded:
+            _loaded[serialized.token] = serialized.unpack()
+        return _loaded[serialized.token].run(chunk)
 
-    return _watcher.run(run) if parcel.watched else run()
+    return _watcher.run(run) if serialized.watched else run()
 
 
 class Worker:

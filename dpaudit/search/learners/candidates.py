@@ -9,10 +9,17 @@ import numpy as np
 
 from dpaudit.outputs.events import HUGE, Score
 from dpaudit.outputs.features import Derived, Operation
-from dpaudit.search.forecast import Evidence, Forecast, Judge
+from dpaudit.search.forecast import BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners import joint, single, trees
-from dpaudit.search.learners.cuts import DOUBLE, EXACT, Blur, cuts_at, distinct_ranks, tail_ranks
-from dpaudit.search.learners.study import Learned, Study, Table
+from dpaudit.search.learners.cuts import (
+    DOUBLE,
+    EXACT,
+    Tolerance,
+    cuts_at,
+    distinct_ranks,
+    tail_ranks,
+)
+from dpaudit.search.learners.study import FeatureMatrix, Learned, Study
 
 _RUNGS = 49
 
@@ -23,21 +30,21 @@ class Candidate:
 
     score: Score
     thresholds: np.ndarray
-    evidence: Evidence
+    counts: ThresholdCounts
     forecast: Forecast
     merit: float
-    blur: Blur = DOUBLE
+    tolerance: Tolerance = DOUBLE
     family: str = ""
 
     @property
     def rank(self) -> float:
         return self.forecast.rank(self.merit)
 
-    def rejudged(self, evidence: Evidence, judge: Judge) -> "Candidate":
-        return replace(self, evidence=evidence, forecast=judge(evidence))
+    def with_counts(self, counts: ThresholdCounts, forecaster: BoundForecaster) -> "Candidate":
+        return replace(self, counts=counts, forecast=forecaster(counts))
 
 
-def candidate(learned: Learned, judge: Judge, stretch: int) -> Candidate | None:
+def candidate(learned: Learned, forecaster: BoundForecaster, stretch: int) -> Candidate | None:
     first, second = (np.sort(side) for side in learned.values)
     if not (len(first) and len(second)):
         return None
@@ -52,71 +59,83 @@ def candidate(learned: Learned, judge: Judge, stretch: int) -> Candidate | None:
         edges = np.concatenate([past + margins, before - margins]).ravel()
         ranks = np.concatenate([tail_ranks(len(pooled), _RUNGS), edges])
         ranks = ranks[(ranks > 0) & (ranks < len(pooled))]
-    thresholds = cuts_at(pooled, ranks, learned.blur)
+    thresholds = cuts_at(pooled, ranks, learned.tolerance)
     if not len(thresholds):
         return None
     hits = [len(side) - np.searchsorted(side, thresholds) for side in (first, second)]
-    evidence = Evidence.counted(hits, (len(first), len(second))).unstretched(stretch)
+    counts = ThresholdCounts.counted(hits, (len(first), len(second))).unstretched(stretch)
     return Candidate(
-        learned.score, thresholds, evidence, judge(evidence), learned.merit, learned.blur
+        learned.score, thresholds, counts, forecaster(counts), learned.merit, learned.tolerance
     )
 
 
-def _ranked(learned: Iterator[Learned], judge: Judge, stretch: int) -> list[Candidate]:
-    found = (candidate(each, judge, stretch) for each in learned)
+def _ranked(
+    learned: Iterator[Learned], forecaster: BoundForecaster, stretch: int
+) -> list[Candidate]:
+    found = (candidate(each, forecaster, stretch) for each in learned)
     return sorted(filter(None, found), key=lambda each: -each.rank)
 
 
-class Lessons(NamedTuple):
+class SkippedLearners(NamedTuple):
     """What a round's first pairs showed, so that the others can skip learners that lost."""
 
     losers: frozenset[str] = frozenset()
     strength: float = 0.0  # a pair that stands out more may leak in another way
 
 
-def on_values(study: Study, judge: Judge, lessons: Lessons) -> list[Candidate]:
+def on_values(
+    study: Study, forecaster: BoundForecaster, skipped_learners: SkippedLearners
+) -> list[Candidate]:
     """Events on outputs read as real numbers and structures, best first."""
     if not len(study.columns):
         return []
-    skipped = lessons.losers if study.strength < 2 * lessons.strength else frozenset()
+    skipped = (
+        skipped_learners.losers if study.strength < 2 * skipped_learners.strength else frozenset()
+    )
     found = [
         replace(each, family=family)
         for family, learner in _FAMILIES.items()
         if family not in skipped
-        for each in _ranked(learner(study), judge, study.stretch)
+        for each in _ranked(learner(study), forecaster, study.stretch)
     ]
     return sorted(found, key=lambda each: -each.rank)
 
 
-def lessons_from(studied: Sequence[tuple[list[Candidate], float]]) -> Lessons:
+def learners_to_skip(studied: Sequence[tuple[list[Candidate], float]]) -> SkippedLearners:
     """From the candidates and the strength of some pairs. Only a clear leak teaches anything."""
-    clear = [found for found, _ in studied if found and found[0].forecast.sure > 0]
+    clear = [found for found, _ in studied if found and found[0].forecast.conservative > 0]
     if not clear:
-        return Lessons()
-    useful = {c.family for found in clear for c in found if c.forecast.hope > 0.9 * found[0].rank}
+        return SkippedLearners()
+    useful = {
+        c.family for found in clear for c in found if c.forecast.optimistic > 0.9 * found[0].rank
+    }
     losers = set(_FAMILIES) - useful - {"alone"}
-    return Lessons(frozenset(losers), max(strength for _, strength in studied))
+    return SkippedLearners(frozenset(losers), max(strength for _, strength in studied))
 
 
 def with_borrowed(
-    found: list[Candidate], borrowed: list[Candidate], study: Study, judge: Judge
+    found: list[Candidate], borrowed: list[Candidate], study: Study, forecaster: BoundForecaster
 ) -> list[Candidate]:
     """The same, with scores that were learned on other inputs, for which every run is fresh."""
     first, second = study.samples
-    tried = (Learned(c.score, (c.score(first), c.score(second)), c.blur, c.merit) for c in borrowed)
-    return sorted(found + _ranked(tried, judge, 1), key=lambda each: -each.rank)
+    tried = (
+        Learned(c.score, (c.score(first), c.score(second)), c.tolerance, c.merit) for c in borrowed
+    )
+    return sorted(found + _ranked(tried, forecaster, 1), key=lambda each: -each.rank)
 
 
-def with_trees(found: list[Candidate], study: Study, judge: Judge) -> list[Candidate]:
+def with_trees(
+    found: list[Candidate], study: Study, forecaster: BoundForecaster
+) -> list[Candidate]:
     """The same, with the slow learners' events among them."""
     if len(study.columns) < 2 or min(study.columns.splits) < 100:
         return found
     table = _together(study.shortlist, _derived(study)).shortlist(16)
-    added = _ranked(trees.tree(table), judge, study.stretch)
+    added = _ranked(trees.tree(table), forecaster, study.stretch)
     # Boosting is slow to fit and to count, so it gets a turn only where one tree leads.
     leads = added and added[0].rank > max((each.rank for each in found), default=0)
     if leads and min(table.splits) >= 2000:
-        added += _ranked(trees.boosted(table), judge, study.stretch)
+        added += _ranked(trees.boosted(table), forecaster, study.stretch)
     return sorted(found + added, key=lambda each: -each.rank)
 
 
@@ -173,7 +192,7 @@ _FAMILIES: dict[str, Callable[[Study], Iterator[Learned]]] = {
 }
 
 
-def _derived(study: Study) -> Table | None:
+def _derived(study: Study) -> FeatureMatrix | None:
     """Summaries of all numbers, and differences in which shared noise would cancel."""
     numbers = study.numbers
     if len(numbers) < 2:
@@ -183,7 +202,7 @@ def _derived(study: Study) -> Table | None:
     if any(len(edges) > 3 for edges in study.shortlist.edges):
         operations += ["largest", "smallest", "norm"]
     # A summary shows what its parts do not only where they are many, or few-valued.
-    worthwhile = _shows(study) or len(numbers) > 8 or EXACT in numbers.blurs
+    worthwhile = _shows(study) or len(numbers) > 8 or EXACT in numbers.tolerances
     features = [Derived(operation, names) for operation in operations if worthwhile]
     features += [Derived("difference", (names[j], names[i])) for i, j in _correlated(numbers)]
     return study.derive(features) if features else None
@@ -197,7 +216,7 @@ def _matches(study: Study) -> list[Derived]:
     glimpse = table.glimpse[:, :: max(1, table.glimpse.shape[1] // 128)]
     ordered = np.sort(glimpse, axis=1)
     many = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) > glimpse.shape[1] / 3
-    rows = [row for row in np.flatnonzero(many) if table.blurs[row] == EXACT][:32]
+    rows = [row for row in np.flatnonzero(many) if table.tolerances[row] == EXACT][:32]
     shares = (glimpse[rows][:, None] == glimpse[rows]).mean(axis=2)
     return [
         Derived("equal", (str(table.features[rows[i]]), str(table.features[rows[j]])))
@@ -205,7 +224,7 @@ def _matches(study: Study) -> list[Derived]:
     ]
 
 
-def _correlated(numbers: Table) -> list[tuple[int, int]]:
+def _correlated(numbers: FeatureMatrix) -> list[tuple[int, int]]:
     """Pairs of columns whose difference varies clearly less than independent noise would."""
     glimpse = numbers.glimpse[:, :: max(1, numbers.glimpse.shape[1] // 256)]
     count = len(numbers)
@@ -220,7 +239,7 @@ def _correlated(numbers: Table) -> list[tuple[int, int]]:
     ]
 
 
-def _increments(study: Study, derived: Table) -> Table | None:
+def _increments(study: Study, derived: FeatureMatrix) -> FeatureMatrix | None:
     """The first number and each step to the next, where outputs look like running totals."""
     names = tuple(map(str, study.numbers.features))
     steps = [Derived("difference", (after, before)) for before, after in pairwise(names)]
@@ -229,22 +248,24 @@ def _increments(study: Study, derived: Table) -> Table | None:
     return _together(study.numbers.rows([0]), study.derive(steps))
 
 
-def _together(table: Table, other: Table | None) -> Table:
+def _together(table: FeatureMatrix, other: FeatureMatrix | None) -> FeatureMatrix:
     if other is None:
         return table
     first, second = (np.concatenate(sides) for sides in zip(table.sides, other.sides, strict=True))
-    return Table(table.features + other.features, (first, second), table.blurs + other.blurs)
+    return FeatureMatrix(
+        table.features + other.features, (first, second), table.tolerances + other.tolerances
+    )
 
 
-def on_bits(study: Study, judge: Judge) -> list[Candidate]:
+def on_bits(study: Study, forecaster: BoundForecaster) -> list[Candidate]:
     """Events on the low bits of floating-point outputs, best first."""
     floats = study.floats
-    return _ranked(_bit_learners(study, floats), judge, 1) if len(floats) else []
+    return _ranked(_bit_learners(study, floats), forecaster, 1) if len(floats) else []
 
 
-def _bit_learners(study: Study, floats: Table) -> Iterator[Learned]:
-    def exact(table: Table) -> Table:
-        return Table(table.features, table.sides, [EXACT] * len(table))
+def _bit_learners(study: Study, floats: FeatureMatrix) -> Iterator[Learned]:
+    def exact(table: FeatureMatrix) -> FeatureMatrix:
+        return FeatureMatrix(table.features, table.sides, [EXACT] * len(table))
 
     low_bits = exact(study.derive([Derived("low-bit", (str(f),)) for f in floats.features]))
     low_bits = low_bits.shortlist()

@@ -7,7 +7,7 @@ import numpy as np
 from dpaudit.outputs.events import HUGE
 
 
-class Blur(NamedTuple):
+class Tolerance(NamedTuple):
     """Numbers closer than this differ only in low bits, which are the business of `float-bits`."""
 
     relative: float = 0.0
@@ -17,11 +17,11 @@ class Blur(NamedTuple):
         return np.maximum(self.relative * np.abs(values), self.absolute)
 
 
-EXACT = Blur()
-DOUBLE = Blur(2.0**-44, 2.0**-44)
+EXACT = Tolerance()
+DOUBLE = Tolerance(2.0**-44, 2.0**-44)
 
 
-def cuts_at(ordered: np.ndarray, ranks: np.ndarray, blur: Blur) -> np.ndarray:
+def cuts_at(ordered: np.ndarray, ranks: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """A cut just below the value at each rank of a sorted sample without NaN.
 
     A value that repeats gets a cut on both sides, and so a bin of its own.
@@ -29,7 +29,7 @@ def cuts_at(ordered: np.ndarray, ranks: np.ndarray, blur: Blur) -> np.ndarray:
     size = len(ordered)
     ordered = np.clip(ordered, -HUGE, HUGE) if max(-ordered[0], ordered[-1]) > HUGE else ordered
     values = ordered[ranks]
-    margin = blur.at(values)
+    margin = tolerance.at(values)
     starts = np.searchsorted(ordered, values - margin)
     ends = np.searchsorted(ordered, values + margin, side="right")
     repeats = ends - starts > 1
@@ -39,7 +39,7 @@ def cuts_at(ordered: np.ndarray, ranks: np.ndarray, blur: Blur) -> np.ndarray:
     below = above - 1 - np.concatenate([slack, slack[repeats]])
     inside = (above > 0) & (above < size)
     low, high = ordered[below[inside]], ordered[above[inside]]
-    low, high = low + blur.at(low), high - blur.at(high)
+    low, high = low + tolerance.at(low), high - tolerance.at(high)
     return np.unique(roundest(low[low < high], high[low < high]))
 
 
@@ -68,7 +68,7 @@ def tail_ranks(size: int, count: int) -> np.ndarray:
     return (size / (1 + np.exp(-odds))).astype(int)
 
 
-def bin_edges(sample: np.ndarray, bins: int, blur: Blur) -> np.ndarray:
+def bin_edges(sample: np.ndarray, bins: int, tolerance: Tolerance) -> np.ndarray:
     """Edges of about `bins` bins of equal count, or of one bin for each value if there are few."""
     ordered = np.sort(sample)
     ordered = ordered[: np.searchsorted(ordered, np.nan)]
@@ -76,15 +76,15 @@ def bin_edges(sample: np.ndarray, bins: int, blur: Blur) -> np.ndarray:
         return np.empty(0)
     ranks = distinct_ranks(ordered)
     tame = ordered[0] > -HUGE and ordered[-1] < HUGE
-    if tame and blur == EXACT and len(ranks) <= 2 * bins:
+    if tame and tolerance == EXACT and len(ranks) <= 2 * bins:
         return ordered[ranks]
     if tame and len(ranks) == len(ordered) - 1:  # no value repeats, so any round numbers do
         quantiles = ordered[np.arange(bins + 1) * len(ranks) // bins]
         step = 10.0 ** np.floor(np.log10(np.diff(quantiles).min() / 4 + 1e-300))
-        if step > 4 * blur.at(quantiles[1:-1]).max():
+        if step > 4 * tolerance.at(quantiles[1:-1]).max():
             return np.round(quantiles[1:-1], -round(np.log10(step)))
     if len(ranks) > 2 * bins:
         ranks = np.arange(bins + 1) * (len(ordered) - 1) // bins
         ends = ordered[[0, 1, -2, -1]]
         ranks = ranks[int(ends[0] != ends[1]) : bins + int(ends[2] == ends[3])]
-    return cuts_at(ordered, ranks, blur)
+    return cuts_at(ordered, ranks, tolerance)

@@ -7,9 +7,9 @@ import numpy as np
 from dpaudit.outputs import events
 from dpaudit.outputs.events import Linear, Steps, bin_of, cell_keys
 from dpaudit.outputs.features import is_textual
-from dpaudit.search.learners.cuts import Blur, bin_edges
+from dpaudit.search.learners.cuts import Tolerance, bin_edges
 from dpaudit.search.learners.single import log_ratios, rounded
-from dpaudit.search.learners.study import Learned, Sides, Table
+from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides
 
 _MOST_CORRELATED = 48
 _MOST_CELLS = 2048
@@ -54,7 +54,7 @@ def _discriminant(gap: np.ndarray, spread: np.ndarray, centred: list[np.ndarray]
 
 
 def linear_score(
-    table: Table, window: np.ndarray, weights: np.ndarray, merit: float = 0.98
+    table: FeatureMatrix, window: np.ndarray, weights: np.ndarray, merit: float = 0.98
 ) -> Iterator[Learned]:
     """`window` has a row each for the low ends, the high ends and the fills."""
     used = np.flatnonzero(weights)
@@ -65,12 +65,14 @@ def linear_score(
     features = tuple(table.features[i] for i in used)
     score = Linear(features, *(tuple(row.tolist()) for row in (weights, *window[:, used])))
     first, second = (score.of_table(side[used]) for side in table.held_out(table.sides))
-    blurs = np.array([table.blurs[i] for i in used])
-    floor = np.abs(weights) @ (blurs[:, 1] + 2.0**-44 * np.abs(window[:2, used]).min(axis=0))
-    yield Learned(score, (first, second), Blur(max(blurs[:, 0].max(), 2.0**-44), floor), merit)
+    tolerances = np.array([table.tolerances[i] for i in used])
+    floor = np.abs(weights) @ (tolerances[:, 1] + 2.0**-44 * np.abs(window[:2, used]).min(axis=0))
+    yield Learned(
+        score, (first, second), Tolerance(max(tolerances[:, 0].max(), 2.0**-44), floor), merit
+    )
 
 
-def windows(table: Table, stretch: int) -> list[np.ndarray]:
+def windows(table: FeatureMatrix, stretch: int) -> list[np.ndarray]:
     """Where to clip. Gaussian noise wants the whole range, Laplace noise only the shift."""
     glimpse = np.where(np.abs(table.glimpse) < 1e150, table.glimpse, np.nan)
     whole = np.nan_to_num([np.fmin.reduce(glimpse, axis=1), np.fmax.reduce(glimpse, axis=1)])
@@ -78,7 +80,9 @@ def windows(table: Table, stretch: int) -> list[np.ndarray]:
     medians = np.sort([_medians(side[:, :runs]) for side in table.training(table.sides)], axis=0)
     # The real inputs lie in the middle of a stretched pair.
     shift = medians.mean(axis=0) + (medians - medians.mean(axis=0)) / stretch
-    continuous = np.array([blur.relative > 0 for blur in table.blurs]) | (whole[1] - whole[0] > 8)
+    continuous = np.array([tolerance.relative > 0 for tolerance in table.tolerances]) | (
+        whole[1] - whole[0] > 8
+    )
     usable = continuous & (np.abs(shift) < 1e150).all(axis=0)
     shift[1] = np.maximum(shift[1], shift[0] + (whole[1] - whole[0]) * 1e-4)
     ranges = [whole, np.where(usable, shift, whole)] if usable.any() else [whole]
@@ -95,7 +99,7 @@ def _tidy(ends: np.ndarray) -> np.ndarray:
     return np.round(ends * scale) / scale + 0.0
 
 
-def clipped_sums(table: Table, stretch: int) -> Iterator[Learned]:
+def clipped_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
     for number, window in enumerate(windows(table, stretch)):
         lows, highs, fills = window[:, :, None]
         first, second = (np.clip(side, lows, highs) for side in table.training(table.sides))
@@ -123,7 +127,7 @@ def clipped_sums(table: Table, stretch: int) -> Iterator[Learned]:
             yield from linear_score(table, window, weights)
 
 
-def additive(table: Table) -> Iterator[Learned]:
+def additive(table: FeatureMatrix) -> Iterator[Learned]:
     """Each telling feature's log-ratio by bin, weighted so that shared evidence counts once."""
     rows = np.flatnonzero(table.strength > max(1, table.strength.max() / 50))
     if len(rows) < 2:
@@ -148,7 +152,7 @@ def additive(table: Table) -> Iterator[Learned]:
     yield Learned(score, (first, second), merit=0.975)
 
 
-def patterns(table: Table) -> Iterator[Learned]:
+def patterns(table: FeatureMatrix) -> Iterator[Learned]:
     """A likelihood-ratio table on as many features together as the runs can fill."""
     if len(table) < 2:
         return
@@ -159,8 +163,8 @@ def patterns(table: Table) -> Iterator[Learned]:
     order = np.argsort(-table.strength, kind="stable")
     edges, bins = list(table.edges), [side.copy() for side in table.bins]
     for row, feature in enumerate(table.features):
-        if len(edges[row]) > 6 and table.blurs[row].relative and not is_textual(feature):
-            edges[row] = bin_edges(table.glimpse[row], 3, table.blurs[row])
+        if len(edges[row]) > 6 and table.tolerances[row].relative and not is_textual(feature):
+            edges[row] = bin_edges(table.glimpse[row], 3, table.tolerances[row])
             for side, values in zip(bins, table.sides, strict=True):
                 side[row] = bin_of(values[row], edges[row])
     for count in sorted({min(len(table), most) for most in (24, 8, 4, 2)}, reverse=True):
@@ -180,7 +184,7 @@ def patterns(table: Table) -> Iterator[Learned]:
     example = np.empty(len(known), int)
     example[cell_of] = np.arange(len(cell_of))
     cells = np.concatenate([side[rows] for side in table.training(bins)], axis=1)[:, example[kept]]
-    score = events.Table(
+    score = events.Lookup(
         tuple(table.features[row] for row in rows),
         tuple(tuple(edges[row].tolist()) for row in rows),
         tuple(map(tuple, cells.T.tolist())),

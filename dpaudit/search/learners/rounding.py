@@ -7,7 +7,7 @@ import numpy as np
 
 from dpaudit.outputs.features import lowest_set_bit
 from dpaudit.privacy.inputs import Input
-from dpaudit.search.learners.cuts import DOUBLE, EXACT, Blur
+from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance
 
 SINGLE = 2.0**-19  # 16 units in the last place of a float32
 HALF = 2.0**-8
@@ -31,7 +31,9 @@ def scale_of(data: Input) -> float:
     return max(numbers.size, 1) * (largest if 0 < largest < 1 / _UNKNOWN_SCALE else max(largest, 1))
 
 
-def blurs_of(sides: Sequence[np.ndarray], glimpse: np.ndarray, scale: float) -> list[Blur]:
+def tolerances_of(
+    sides: Sequence[np.ndarray], glimpse: np.ndarray, scale: float
+) -> list[Tolerance]:
     """For each row of both sides. `glimpse` has a few of their runs; `scale` is the inputs'."""
     finite = np.where(np.isfinite(glimpse), glimpse, 0)[:, :: max(1, glimpse.shape[1] // _GLIMPSE)]
     whole = (finite == np.floor(finite)).all(axis=1) & (np.abs(finite) < 2**52).all(axis=1)
@@ -68,8 +70,10 @@ def blurs_of(sides: Sequence[np.ndarray], glimpse: np.ndarray, scale: float) -> 
         residue = _residue(np.concatenate([side[row] for side in sides]), ceiling)
         absolute[row] = max(absolute[row], residue * _RESIDUE_ROOM)
     return [
-        EXACT if exact else Blur(*blur)
-        for exact, *blur in zip(whole.tolist(), relative.tolist(), absolute.tolist(), strict=True)
+        EXACT if exact else Tolerance(*tolerance)
+        for exact, *tolerance in zip(
+            whole.tolist(), relative.tolist(), absolute.tolist(), strict=True
+        )
     ]
 
 
@@ -95,13 +99,13 @@ def _residue(values: np.ndarray, ceiling: float) -> float:
     return float(tiny.max()) if apart and (few_bits or (sizes == 0).any()) else 0.0
 
 
-def as_array(blurs: Sequence[Blur]) -> np.ndarray:
-    return np.fromiter(itertools.chain.from_iterable(blurs), float).reshape(-1, 2)
+def as_array(tolerances: Sequence[Tolerance]) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(tolerances), float).reshape(-1, 2)
 
 
-def beyond_rounding(sides: Sequence[np.ndarray], blurs: Sequence[Blur]) -> np.ndarray:
+def beyond_rounding(sides: Sequence[np.ndarray], tolerances: Sequence[Tolerance]) -> np.ndarray:
     """For each row that varies, whether it varies by more than its blur."""
-    relative, absolute = as_array(blurs).T
+    relative, absolute = as_array(tolerances).T
     beyond = (relative == 0) & (absolute == 0)
     start = sides[0][:, :1]
     margin = np.maximum(relative[:, None] * np.abs(start), absolute[:, None])

@@ -7,8 +7,8 @@ import numpy as np
 from dpaudit.outputs.events import HUGE, Linear, Steps, bin_of
 from dpaudit.outputs.features import Derived, Feature, is_textual
 from dpaudit.search.forecast import trusted_ratio
-from dpaudit.search.learners.cuts import EXACT, Blur, bin_edges, cuts_at, distinct_ranks
-from dpaudit.search.learners.study import Learned, Sides, Study, Table, contrast
+from dpaudit.search.learners.cuts import EXACT, Tolerance, bin_edges, cuts_at, distinct_ranks
+from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study, contrast
 
 _MOST_CATEGORIES = 4096
 _FEW_RUNS = 3000
@@ -16,11 +16,11 @@ _FOLDS = 6
 _MODULI = np.array([*range(2, 33), 50, 60, 64, 100, 128, 256, 1000])
 
 
-def threshold(feature: Feature, values: Sides, blur: Blur, merit: float = 1.0) -> Learned:
+def threshold(feature: Feature, values: Sides, tolerance: Tolerance, merit: float = 1.0) -> Learned:
     """The feature is its own score. Nothing is fitted, so no run need be held out."""
     score = Linear((feature,), (1.0,), (-HUGE,), (HUGE,), (-HUGE,))
     first, second = (score.of_table(side[None].copy()) for side in values)
-    return Learned(score, (first, second), blur, merit)
+    return Learned(score, (first, second), tolerance, merit)
 
 
 def log_ratios(first: np.ndarray, second: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
@@ -41,7 +41,7 @@ def rounded(values: np.ndarray) -> tuple[float, ...]:
     return tuple((np.round(values, digits) + 0.0).tolist())
 
 
-def categories(table: Table, row: int, merit: float = 0.99) -> Learned:
+def categories(table: FeatureMatrix, row: int, merit: float = 0.99) -> Learned:
     """A likelihood-ratio table: a cell for each value that repeats, or bins where none does."""
     values = table.sides[0][row], table.sides[1][row]
     training = np.sort(np.concatenate([side[: 2**17] for side in table.training(values)]))
@@ -55,10 +55,10 @@ def categories(table: Table, row: int, merit: float = 0.99) -> Learned:
         common = common[: max(np.count_nonzero(repeats > 1), 8)]
         edges = np.unique([common, common + 1])
     elif len(ranks) <= min(_MOST_CATEGORIES, len(training) / 4):
-        edges = cuts_at(training, ranks, table.blurs[row])
+        edges = cuts_at(training, ranks, table.tolerances[row])
     else:
         bins = int(np.clip(np.cbrt(len(training)), 3, 28))
-        edges = bin_edges(training, bins, table.blurs[row])
+        edges = bin_edges(training, bins, table.tolerances[row])
     cells = [bin_of(side, edges) for side in values]
     counts = [np.bincount(side, minlength=len(edges) + 2) for side in table.training(cells)]
     if is_textual(table.features[row]):
@@ -72,14 +72,16 @@ def categories(table: Table, row: int, merit: float = 0.99) -> Learned:
     return Learned(score, (first, second), merit=merit)
 
 
-def smooth_ratio(table: Table, row: int) -> Iterator[Learned]:
+def smooth_ratio(table: FeatureMatrix, row: int) -> Iterator[Learned]:
     """A likelihood ratio from kernel densities over ranks, for when runs are too few to hold out.
 
     Each fold of the runs is scored by what the other folds give.
     """
     values = table.sides[0][row], table.sides[1][row]
     sizes = np.array([len(side) for side in values])
-    edges = bin_edges(np.concatenate(values), int(min(sizes.min() // 3, 48)) + 2, table.blurs[row])
+    edges = bin_edges(
+        np.concatenate(values), int(min(sizes.min() // 3, 48)) + 2, table.tolerances[row]
+    )
     if len(edges) < 12:
         return
     cells = [bin_of(side, edges) for side in values]
@@ -98,7 +100,7 @@ def smooth_ratio(table: Table, row: int) -> Iterator[Learned]:
     yield Learned(score, (ratios[folds[0], cells[0]], ratios[folds[1], cells[1]]), merit=0.94)
 
 
-def intervals(table: Table, row: int) -> Iterator[Learned]:
+def intervals(table: FeatureMatrix, row: int) -> Iterator[Learned]:
     """Distances from a centre, whose thresholds are nested intervals and their complements."""
     column, edges = table.features[row], table.edges[row]
     if not isinstance(column, str) or len(edges) < 2:
@@ -123,9 +125,11 @@ def intervals(table: Table, row: int) -> Iterator[Learned]:
             digits = 2 - int(np.floor(np.log10(min(spread, narrower[2] - narrower[0] or spread))))
             feature = Derived("distance", (column,), round(float(centre), digits) + 0.0)
             first, second = (np.abs(side - feature.by) for side in sides)
-            blur = table.blurs[row]
-            blur = Blur(blur.relative, blur.absolute + blur.relative * abs(feature.by))
-            yield threshold(feature, (first, second), blur, merit=0.94)
+            tolerance = table.tolerances[row]
+            tolerance = Tolerance(
+                tolerance.relative, tolerance.absolute + tolerance.relative * abs(feature.by)
+            )
+            yield threshold(feature, (first, second), tolerance, merit=0.94)
 
 
 def periodic(study: Study) -> Iterator[Learned]:
@@ -138,7 +142,7 @@ def periodic(study: Study) -> Iterator[Learned]:
         sides = [side[np.abs(side) < 2**53] for side in sides]
         if min(map(len, sides)) < 4:
             continue
-        if table.blurs[row] == EXACT:
+        if table.tolerances[row] == EXACT:
             found.append((*_best_modulus(sides), column))
         elif len(np.unique(np.round(sides[0][:64] % 1, 6))) <= min(len(sides[0]), 64) / 4:
             found.append((np.inf, 1.0, column))
@@ -164,7 +168,7 @@ def _best_modulus(sides: list[np.ndarray]) -> tuple[float, float]:
     return float(strengths.max()), float(moduli[strengths.argmax()])
 
 
-def learn(table: Table, most: int) -> Iterator[Learned]:
+def learn(table: FeatureMatrix, most: int) -> Iterator[Learned]:
     """Thresholds on the table's most telling features, and tables of their categories."""
     orders = [np.argsort(-merit, kind="stable") for merit in (table.strength, table.sharpness)]
     for rank, row in enumerate(list(dict.fromkeys(np.transpose(orders).ravel().tolist()))[:most]):
@@ -173,18 +177,20 @@ def learn(table: Table, most: int) -> Iterator[Learned]:
             yield categories(table, row, merit=1.0)
             continue
         values = table.sides[0][row], table.sides[1][row]
-        yield threshold(feature, values, table.blurs[row], 1 if isinstance(feature, str) else 0.99)
+        yield threshold(
+            feature, values, table.tolerances[row], 1 if isinstance(feature, str) else 0.99
+        )
         two_valued = len(table.edges[row]) == 1 and not np.isnan(table.glimpse[row]).any()
-        if rank == 0 and table.blurs[row] == EXACT and not two_valued:
+        if rank == 0 and table.tolerances[row] == EXACT and not two_valued:
             yield categories(table, row, merit=0.98)
 
 
-def shapes(table: Table) -> Iterator[Learned]:
+def shapes(table: FeatureMatrix) -> Iterator[Learned]:
     """Events on the most telling feature that are not one of its tails."""
     row = int(table.strength.argmax())
     if is_textual(table.features[row]):
         return
-    if table.blurs[row] != EXACT:
+    if table.tolerances[row] != EXACT:
         yield categories(table, row, merit=0.94)
     yield from intervals(table, row)
     if min(table.splits) < _FEW_RUNS:

@@ -11,8 +11,8 @@ from dpaudit.outputs.columns import Outputs, differs, is_negative_zero
 from dpaudit.outputs.events import Score, bin_of
 from dpaudit.outputs.features import Derived, Feature, compute, is_textual
 from dpaudit.outputs.snapshots import RAISED
-from dpaudit.search.learners.cuts import DOUBLE, EXACT, Blur, bin_edges
-from dpaudit.search.learners.rounding import as_array, beyond_rounding, blurs_of
+from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, bin_edges
+from dpaudit.search.learners.rounding import as_array, beyond_rounding, tolerances_of
 
 Sides = tuple[np.ndarray, np.ndarray]
 _GLIMPSE = 2048  # runs a side that are enough to place quantiles
@@ -25,25 +25,29 @@ class Learned(NamedTuple):
 
     score: Score
     values: Sides
-    blur: Blur = DOUBLE
+    tolerance: Tolerance = DOUBLE
     merit: float = 1.0  # just under 1 for events that are harder to read or slower to count
 
 
-class Table:
+class FeatureMatrix:
     """Features of both samples: `sides[i]` has a row for each feature and a column for each run."""
 
-    def __init__(self, features: Sequence[Feature], sides: Sides, blurs: Sequence[Blur]) -> None:
-        self.features, self.sides, self.blurs = tuple(features), sides, list(blurs)
+    def __init__(
+        self, features: Sequence[Feature], sides: Sides, tolerances: Sequence[Tolerance]
+    ) -> None:
+        self.features, self.sides, self.tolerances = tuple(features), sides, list(tolerances)
         self.splits = tuple(max(1, int(side.shape[1] * _TRAINING)) for side in sides)
 
     def __len__(self) -> int:
         return len(self.features)
 
-    def rows(self, rows: Sequence[int] | np.ndarray) -> "Table":
+    def rows(self, rows: Sequence[int] | np.ndarray) -> "FeatureMatrix":
         if list(rows) == list(range(len(self))):
             return self
         sides = self.sides[0][rows], self.sides[1][rows]
-        table = Table([self.features[i] for i in rows], sides, [self.blurs[i] for i in rows])
+        table = FeatureMatrix(
+            [self.features[i] for i in rows], sides, [self.tolerances[i] for i in rows]
+        )
         if "strength" in vars(self):  # binned already
             table.edges, table.strength = [self.edges[i] for i in rows], self.strength[rows]
             table.bins = self.bins[0][rows], self.bins[1][rows]
@@ -65,7 +69,8 @@ class Table:
     def edges(self) -> list[np.ndarray]:
         bins = int(np.clip(np.sqrt(self.splits[0]) / 2, 3, 10))
         return [
-            bin_edges(row, bins, blur) for row, blur in zip(self.glimpse, self.blurs, strict=True)
+            bin_edges(row, bins, tolerance)
+            for row, tolerance in zip(self.glimpse, self.tolerances, strict=True)
         ]
 
     @cached_property
@@ -100,7 +105,7 @@ class Table:
         first, second = np.log((tails + 0.5) / np.array(self.splits)[:, None, None])
         return (np.abs(first - second) - 2 * np.sqrt((1 / (tails + 0.5)).sum(axis=0))).max(axis=1)
 
-    def shortlist(self, most: int = _SHORTLIST) -> "Table":
+    def shortlist(self, most: int = _SHORTLIST) -> "FeatureMatrix":
         """The features that differ most, by a test that is cheap enough for thousands."""
         if len(self) <= most:
             return self
@@ -108,11 +113,11 @@ class Table:
         last = ordered.shape[1] - 1
         cuts = ordered[:, [last // 10, last // 2, last - last // 10]]
         first, second = self.training(self.sides)
-        evidence = _z_squared(np.isnan(first), np.isnan(second))
+        counts = _z_squared(np.isnan(first), np.isnan(second))
         for cut in cuts.T[:, :, None]:
-            evidence += _z_squared(first > cut, second > cut)
-        evidence += _z_squared(first < cuts[:, :1], second < cuts[:, :1])
-        return self.rows(np.sort(np.argsort(-evidence, kind="stable")[:most]))
+            counts += _z_squared(first > cut, second > cut)
+        counts += _z_squared(first < cuts[:, :1], second < cuts[:, :1])
+        return self.rows(np.sort(np.argsort(-counts, kind="stable")[:most]))
 
 
 def _z_squared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -162,16 +167,16 @@ class Study:
         signed = np.any([is_negative_zero(s[:, :_GLIMPSE]).any(axis=1) for s in sides], axis=0)
         kept = np.flatnonzero(varies | signed)
         self._signed = signed[kept]
-        varying = Table(names, sides, [EXACT] * len(names)).rows(kept)
-        varying.blurs = blurs_of(varying.sides, varying.glimpse, scale)
+        varying = FeatureMatrix(names, sides, [EXACT] * len(names)).rows(kept)
+        varying.tolerances = tolerances_of(varying.sides, varying.glimpse, scale)
         self._varying = varying
-        real = varies[kept] & beyond_rounding(varying.sides, varying.blurs)
+        real = varies[kept] & beyond_rounding(varying.sides, varying.tolerances)
         self.columns = varying.rows(np.flatnonzero(real))
 
     @cached_property
-    def floats(self) -> Table:
+    def floats(self) -> FeatureMatrix:
         """The columns that have low bits, and perhaps vary in nothing else."""
-        inexact = np.array([blur != EXACT for blur in self._varying.blurs], bool)
+        inexact = np.array([tolerance != EXACT for tolerance in self._varying.tolerances], bool)
         return self._varying.rows(np.flatnonzero(inexact | self._signed))
 
     @property
@@ -182,12 +187,12 @@ class Study:
         return bool(np.any(first != second)) and min(table.splits) >= 6
 
     @cached_property
-    def numbers(self) -> Table:
+    def numbers(self) -> FeatureMatrix:
         features = self.columns.features
         return self.columns.rows([i for i, f in enumerate(features) if not is_textual(f)])
 
     @cached_property
-    def shortlist(self) -> Table:
+    def shortlist(self) -> FeatureMatrix:
         return self.columns.shortlist()
 
     @cached_property
@@ -203,13 +208,15 @@ class Study:
         return dict(zip(self._varying.features, itertools.count()))
 
     @cached_property
-    def _blurs(self) -> np.ndarray:
-        return as_array(self._varying.blurs)
+    def _tolerances(self) -> np.ndarray:
+        return as_array(self._varying.tolerances)
 
-    def derive(self, features: Sequence[Derived]) -> Table:
-        blurs = {}
+    def derive(self, features: Sequence[Derived]) -> FeatureMatrix:
+        tolerances = {}
         for columns in {feature.columns for feature in features}:
-            parents = self._blurs[list(map(self._row_of.__getitem__, columns))]
-            blurs[columns] = Blur(float(parents[:, 0].max()), sum(parents[:, 1].tolist()))
+            parents = self._tolerances[list(map(self._row_of.__getitem__, columns))]
+            tolerances[columns] = Tolerance(float(parents[:, 0].max()), sum(parents[:, 1].tolist()))
         first, second = (compute(tuple(features), sample) for sample in self.samples)
-        return Table(features, (first, second), [blurs[each.columns] for each in features])
+        return FeatureMatrix(
+            features, (first, second), [tolerances[each.columns] for each in features]
+        )

@@ -7,12 +7,12 @@ import numpy as np
 
 from dpaudit.outputs.events import Rule, Rules
 from dpaudit.search.learners.single import log_ratios, rounded
-from dpaudit.search.learners.study import Learned, Table
+from dpaudit.search.learners.study import FeatureMatrix, Learned
 
 _Conditions = tuple[tuple[int, float, bool], ...]
 
 
-def _examples(table: Table, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _examples(table: FeatureMatrix, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Trees see bins, not values, so that they split only where `cuts` allows."""
     runs = min(*table.splits, most)
     bins = np.concatenate([side[:, :runs] for side in table.bins], axis=1).T
@@ -20,7 +20,7 @@ def _examples(table: Table, most: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _leaves(
-    tree: Any, table: Table, node: int = 0, path: _Conditions = ()
+    tree: Any, table: FeatureMatrix, node: int = 0, path: _Conditions = ()
 ) -> dict[int, _Conditions]:
     if tree.children_left[node] < 0:
         return {node: path}
@@ -30,7 +30,9 @@ def _leaves(
     return below | _leaves(tree, table, tree.children_right[node], (*path, (row, edge, True)))
 
 
-def _learned(table: Table, rules: list[Rule], trees: int, merit: float) -> Iterator[Learned]:
+def _learned(
+    table: FeatureMatrix, rules: list[Rule], trees: int, merit: float
+) -> Iterator[Learned]:
     used = sorted({row for rule in rules for row, _, _ in rule.conditions})
     if used:
         renumbered = tuple(
@@ -42,7 +44,7 @@ def _learned(table: Table, rules: list[Rule], trees: int, merit: float) -> Itera
         yield Learned(score, (first, second), merit=merit)
 
 
-def tree(table: Table) -> Iterator[Learned]:
+def tree(table: FeatureMatrix) -> Iterator[Learned]:
     from sklearn.tree import DecisionTreeClassifier
 
     examples, labels = _examples(table, 2**14)
@@ -59,7 +61,7 @@ def tree(table: Table) -> Iterator[Learned]:
     yield from _learned(table, rules, 1, merit=0.98)
 
 
-def boosted(table: Table) -> Iterator[Learned]:
+def boosted(table: FeatureMatrix) -> Iterator[Learned]:
     from sklearn.ensemble import GradientBoostingClassifier
 
     model = GradientBoostingClassifier(

@@ -201,5 +201,5 @@ class Datasets(Space):
         without = self._dataset(plan, (plan.old,) * stretch if plan.old else ())
         return Stretched(option, (self._dataset(plan, (plan.new,) * stretch), without), stretch)
 
-    def objection(self, pair: Pair) -> str | None:
-        return self.relation.objection(pair.first.value, pair.second.value)
+    def why_not_neighbors(self, pair: Pair) -> str | None:
+        return self.relation.why_not_neighbors(pair.first.value, pair.second.value)

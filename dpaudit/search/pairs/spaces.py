@@ -64,7 +64,7 @@ class Space:
         """The option for two inputs of the pool."""
         raise NotImplementedError
 
-    def objection(self, pair: Pair) -> str | None:
+    def why_not_neighbors(self, pair: Pair) -> str | None:
         """Why this is not a pair of neighbours, checked apart from the code that made it."""
         return None
 

@@ -15,7 +15,7 @@ from dpaudit.privacy.tables import (
     MOST_NEW_ROWS,
     Cells,
     Edit,
-    Table,
+    UserTable,
     Variant,
     row_hashes,
     unused,
@@ -41,7 +41,7 @@ class Column(NamedTuple):
 
 
 class Tables(Space):
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: UserTable) -> None:
         self.table, self.unit = table, table.relation.unit
         self._rows_each = np.bincount(table.people)
 
@@ -196,11 +196,11 @@ class Tables(Space):
             return None
         return Stretched(option, self._inputs(replace(edit, people=stretch)), stretch)
 
-    def objection(self, pair: Pair) -> str | None:
-        return self.table.objection(pair.first.data, pair.second.data)
+    def why_not_neighbors(self, pair: Pair) -> str | None:
+        return self.table.why_not_neighbors(pair.first.data, pair.second.data)
 
 
-def _survey(table: Table, name: str) -> Column:
+def _survey(table: UserTable, name: str) -> Column:
     cells = table.frame[name]
     codes = pd.factorize(cells.map(repr) if cells.dtype == "O" else cells, use_na_sentinel=False)[0]
     frequency = np.bincount(codes)[codes]
@@ -231,7 +231,7 @@ def _survey(table: Table, name: str) -> Column:
     return Column(name, rows, allowed(values), allowed(edges), strangeness)
 
 
-def _numbers(table: Table, name: str, size: float) -> tuple[dict[str, Any], dict[str, Any]]:
+def _numbers(table: UserTable, name: str, size: float) -> tuple[dict[str, Any], dict[str, Any]]:
     """Ordinary and edge values that the column's type holds exactly."""
     dtype = table.frame[name].dtype
     dtype = np.dtype(getattr(dtype, "numpy_dtype", dtype))
@@ -260,7 +260,7 @@ def _numbers(table: Table, name: str, size: float) -> tuple[dict[str, Any], dict
     return values, edges
 
 
-def _words(table: Table, name: str) -> dict[str, Any]:
+def _words(table: UserTable, name: str) -> dict[str, Any]:
     cells = table.frame[name]
     present = cells.dropna()
     if not len(present) or not isinstance(present.iloc[0], str):

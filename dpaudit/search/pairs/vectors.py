@@ -194,8 +194,8 @@ class Vectors(Space):
             option = next(self._option(middle, option.plan[1].unpacked()), option)
         return Stretched(option, (as_input(ends[0]), as_input(ends[1])), stretch)
 
-    def objection(self, pair: Pair) -> str | None:
-        return self.relation.objection(pair.first.value, pair.second.value)
+    def why_not_neighbors(self, pair: Pair) -> str | None:
+        return self.relation.why_not_neighbors(pair.first.value, pair.second.value)
 
 
 class Values(Space):
@@ -235,5 +235,5 @@ class Values(Space):
         edge = landmarks.is_edge(first.data) or landmarks.is_edge(second.data)
         return Option(Pair(first, second, "another value", "edge-inputs" if edge else "values"))
 
-    def objection(self, pair: Pair) -> str | None:
-        return self.relation.objection(pair.first.data, pair.second.data)
+    def why_not_neighbors(self, pair: Pair) -> str | None:
+        return self.relation.why_not_neighbors(pair.first.data, pair.second.data)

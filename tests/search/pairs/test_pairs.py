@@ -93,7 +93,7 @@ RECORDS = st.lists(st.sampled_from([0.0, -0.0, 1.0, NAN]), max_size=4).map(np.ar
 def test_a_given_pair_is_accepted_exactly_if_it_differs_in_one_record(relation, first, second):
     comparable = isinstance(relation, AddRemove) or len(first) == len(second)
     expected = comparable and differ_in_one_record(relation, first, second)
-    assert (relation.objection(first, second) is None) == expected
+    assert (relation.why_not_neighbors(first, second) is None) == expected
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,7 @@ def test_tables_must_list_their_categories_in_one_order():
     audit = audit_of(data=TABLE.astype({"ward": "category"}))
     first, second = map(audit.table.restore, pair)
     second = type(second)(audit.table, type(second.edit)(room=(("ward", "z"), ("ward", "y"))))
-    assert "same types" in audit.table.objection(first, second)
+    assert "same types" in audit.table.why_not_neighbors(first, second)
 
 
 def test_a_new_persons_identifier_looks_like_the_others():
@@ -269,7 +269,7 @@ def test_many_large_pairs_take_the_memory_of_a_few(relation):
     assert len(options) > 40 and any(stretched)
     assert held < 16 * options[0].pair.first.value.nbytes
     for option in options[::7]:
-        assert space.objection(option.pair) is None
+        assert space.why_not_neighbors(option.pair) is None
         data = option.pair.first
         assert texts(pickle.loads(pickle.dumps(data)).value[::999]) == texts(data.value[::999])
         assert data.cells == data.value.size and plain.show(data.data) == plain.show(data.value)

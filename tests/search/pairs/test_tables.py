@@ -132,7 +132,7 @@ def test_a_stretched_pair_has_that_many_new_people():
 )
 def test_objections(keywords, first, second, words):
     table = audit_of(**keywords).table
-    assert words in table.objection(Variant(table, first), Variant(table, second))
+    assert words in table.why_not_neighbors(Variant(table, first), Variant(table, second))
 
 
 @pytest.mark.parametrize(
