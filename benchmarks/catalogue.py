@@ -5,9 +5,9 @@ import io
 import json
 from pathlib import Path
 
-from processes import cost_of
-from tables import print_table
-from truths import TRUTHS
+from markdown_table import print_table
+from process_timing import cost_of
+from true_privacy import TRUTHS
 
 import dpaudit
 from dpaudit.result import words

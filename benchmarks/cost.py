@@ -4,8 +4,8 @@ import argparse
 from statistics import median
 
 import workloads
-from processes import audit, cost_of
-from tables import print_table
+from markdown_table import print_table
+from process_timing import audit, cost_of
 
 CLAIM = "--epsilon=1", "--seed=1"
 VECTORS = *CLAIM, "--neighbors=l1", "--size=1", "--domain", -10, 10

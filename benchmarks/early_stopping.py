@@ -3,8 +3,8 @@
 import argparse
 from statistics import geometric_mean, mean
 
-from published import SEQUENTIAL
-from tables import print_table
+from markdown_table import print_table
+from published_figures import SEQUENTIAL
 
 import dpaudit
 

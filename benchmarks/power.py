@@ -9,7 +9,7 @@ import argparse
 from statistics import median
 
 import numpy as np
-from tables import print_table
+from markdown_table import print_table
 
 import dpaudit
 from dpaudit import L1, ZCDP, AddRemove, GaussianDP, Linf, PureDP

@@ -7,7 +7,7 @@ import argparse
 from importlib import metadata
 
 import library_calls
-from tables import print_table
+from markdown_table import print_table
 
 import dpaudit
 from dpaudit import L1, AddRemove, ApproxDP, Local, PureDP, Replace

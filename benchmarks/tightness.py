@@ -4,9 +4,9 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from processes import audit
-from published import SNIPER
-from tables import print_table
+from markdown_table import print_table
+from process_timing import audit
+from published_figures import SNIPER
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("runs", help="1e8, 1e7, or small for the runs of “DP-Sniper, small”.")

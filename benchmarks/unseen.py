@@ -1,18 +1,20 @@
-"""Blind audits of mechanisms that the search was not tuned on, beside an informed attack."""
+"""Audits of mechanisms written without sight of the search, beside an informed attack."""
 
 import argparse
-import importlib
 from statistics import median
 
-from tables import print_table
+import unseen_add_remove
+import unseen_answers
+import unseen_local
+import unseen_replace
+from markdown_table import print_table
 from unseen_case import informed_bound
 
 import dpaudit
 from dpaudit.result.words import summary
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("set", help="first, second or third")
-parser.add_argument("only", nargs="*", help="Names of cases.")
+parser.add_argument("only", nargs="*", help="Names of cases. Default: all.")
 parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
 parser.add_argument("--witnesses", action="store_true")
 options = parser.parse_args()
@@ -31,6 +33,6 @@ def row(case):
     return case.name, "yes" if case.broken else "no", f"{right}/{len(results)}", *figures
 
 
-cases = importlib.import_module(f"unseen_{options.set}").CASES
+cases = unseen_add_remove.CASES + unseen_replace.CASES + unseen_answers.CASES + unseen_local.CASES
 rows = [row(case) for case in cases if case.name in (options.only or [case.name])]
 print_table(("mechanism", "broken", "right verdicts", "blind", "informed", "ratio"), rows)

@@ -1,4 +1,4 @@
-"""A mechanism that the search was not tuned on, with an attack by one who knows its source."""
+"""A mechanism written without sight of the search, with an attack by one who knows its source."""
 
 import copy
 import inspect
