@@ -171,12 +171,9 @@ class Settings:
                     f"{entry.name} has no parameter {name!r}.{suggest(name, declared)} {listed}"
                 )
         claim = self.stated_claim() if isinstance(self.claim, AnyClaim | None) else None
-        claimed = (
-            dict(zip(("epsilon", "delta"), claim.point, strict=True))
-            # The claim for several runs together is not the parameter of each.
-            if claim and claim.measure == "epsilon" and not isinstance(entry.function, Composed)
-            else {}
-        )
+        # The claim for several runs together is not the parameter of each.
+        stated = claim.keywords() if claim and not isinstance(entry.function, Composed) else {}
+        claimed = {name: stated[name] for name in ("epsilon", "delta") if name in stated}
         for name, default in declared.items():
             if default is REQUIRED and name not in params:
                 if name not in claimed:

@@ -5,7 +5,6 @@ from typing import Any
 
 from dpaudit.audits.auditing import Audit
 from dpaudit.gate.baseline import Record
-from dpaudit.privacy.neighbors import OwnPairs, TableRows
 from dpaudit.support import plain
 
 
@@ -39,7 +38,7 @@ def loosenings(old: Record, new: Record) -> list[str]:
     found = []
     if not new.claim.implies(old.claim):
         found.append(f"the claim was {old.claim}, and is now {new.claim}")
-    if not (new.neighbors.covers(old.neighbors) or _other_inputs(old, new)):
+    if not (new.neighbors.covers(old.neighbors) or new.neighbors.other_inputs(old.neighbors)):
         found.append(f"the neighbours were {old.neighbors}, and are now {new.neighbors}")
     if new.pair is not None and not _same(new.pair, old.pair):
         found.append(f"the audit is now limited to {'another' if old.pair else 'one'} pair")
@@ -61,27 +60,11 @@ def misfits(old: Record, new: Record) -> list[str]:
         for key in sorted(old.mechanism | new.mechanism)
         if not _same(old.mechanism.get(key), new.mechanism.get(key))
     ]
-    return found + ([change] if (change := _other_inputs(old, new)) else [])
+    return found + ([change] if (change := new.neighbors.other_inputs(old.neighbors)) else [])
 
 
 def tightened(old: Record, new: Record) -> bool:
     return bool(loosenings(new, old)) and not loosenings(old, new) and not misfits(old, new)
-
-
-def _other_inputs(old: Record, new: Record) -> str | None:
-    """The same promise, tested on other data."""
-    before, now = old.neighbors, new.neighbors
-    if before == now:
-        return None
-    if isinstance(before, OwnPairs) and isinstance(now, OwnPairs) and now.count >= before.count:
-        return "the given pairs have changed"
-    if not (isinstance(before, TableRows) and isinstance(now, TableRows)):
-        return None
-    if (before.change, before.unit) != (now.change, now.unit):
-        return None
-    if before.sha256 == now.sha256:
-        return "public-data has changed"
-    return f"the data file has changed: SHA-256 {before.sha256[:12]}… is now {now.sha256[:12]}…"
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -22,9 +22,7 @@ def _far_corner(counts: Counts) -> tuple[float, float]:
 def upper_bound(counts: Counts, claim: Claim) -> float:
     """On the leak of this one event, in the claim's measure, rounded up to four digits."""
     p_high, q_low = _far_corner(counts)
-    if q_low == 0 or (p_high == 1 and claim.measure != "epsilon"):
-        return math.inf
-    return float(words.at_most(claim.bound(p_high, q_low)))
+    return float(words.at_most(claim.bound(p_high, q_low))) if q_low else math.inf
 
 
 def ceiling(stored: float, then: Counts, claim: Claim) -> float:

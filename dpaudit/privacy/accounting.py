@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from dpaudit.errors import UsageError
-from dpaudit.privacy.claims import AnyClaim, PrivacyProfile
-from dpaudit.privacy.neighbors import AddRemove, Local, Relation, Replace, TableRows
+from dpaudit.privacy.claims import QUOTED_DELTA, AnyClaim, PrivacyProfile
+from dpaudit.privacy.neighbors import Relation
 from dpaudit.support.extras import require_recent
 
 _POINTS = 48
 _ROUGH_ORDERS = (2, 4, 8, 16, 32)
-_QUOTED_DELTA = 1e-5
 _LEAST_DELTA = 1e-10  # no affordable audit sees rarer events
 _ROUNDING = 1e-12  # added to each δ, for the error of the accountant's Fourier transforms
 
@@ -26,6 +25,7 @@ def as_claim(claim: Any, neighbors: Relation | None = None) -> AnyClaim:
     """
     if isinstance(claim, AnyClaim):
         return claim
+    neighbors = neighbors or Relation()
     if library := sys.modules.get("dp_accounting"):
         distribution = library.pld.privacy_loss_distribution.PrivacyLossDistribution
         if isinstance(claim, library.DpEvent | library.PrivacyAccountant | distribution):
@@ -53,24 +53,15 @@ def as_claim(claim: Any, neighbors: Relation | None = None) -> AnyClaim:
     )
 
 
-def _replaces(neighbors: Relation | None) -> bool | None:
-    """None where the relation does not say how a record changes."""
-    if isinstance(neighbors, TableRows):
-        return neighbors.change == "replace"
-    if isinstance(neighbors, Replace | Local):
-        return True
-    return False if isinstance(neighbors, AddRemove) else None
-
-
-def _accountant_for(event: Any, neighbors: Relation | None) -> Any:
+def _accountant_for(event: Any, neighbors: Relation) -> Any:
     from dp_accounting import NeighboringRelation, UnsupportedEventError, pld, rdp
 
     added, replaced = NeighboringRelation.ADD_OR_REMOVE_ONE, NeighboringRelation.REPLACE_ONE
-    relations = {True: [replaced], False: [added], None: [added, replaced]}[_replaces(neighbors)]
+    relations = {True: [replaced], False: [added], None: [added, replaced]}[neighbors.replaces]
     for relation in relations:
         try:
             renyi = rdp.RdpAccountant(_ROUGH_ORDERS, relation)
-            rough = renyi.compose(event).get_epsilon(_QUOTED_DELTA) if renyi.supports(event) else 1
+            rough = renyi.compose(event).get_epsilon(QUOTED_DELTA) if renyi.supports(event) else 1
             # A grid that follows the losses keeps memory flat. Any grid is rounded pessimistically.
             tight = pld.PLDAccountant(relation, 1e-4 * max(rough, 1))
             if math.isfinite(rough) and tight.supports(event):
@@ -123,8 +114,8 @@ def _with_one_sensitivity(accountant: Any) -> Any:
     return accountant if event == accountant.ledger else fresh(event, accountant.orders)
 
 
-def _require_same_relation(accountant: Any, neighbors: Relation | None) -> None:
-    assumed, replaces = accountant.neighboring_relation.name, _replaces(neighbors)
+def _require_same_relation(accountant: Any, neighbors: Relation) -> None:
+    assumed, replaces = accountant.neighboring_relation.name, neighbors.replaces
     if replaces is not None and replaces != (assumed == "REPLACE_ONE"):
         wanted = "REPLACE_ONE" if replaces else "ADD_OR_REMOVE_ONE"
         raise UsageError(
@@ -146,7 +137,7 @@ def _profile(
             "a noise multiplier of 0, or a NonPrivateDpEvent."
         )
     # Closer together at small ε, where sampling bends the curve most.
-    grid = {*(reach * np.linspace(0, 1, _POINTS) ** 1.5).tolist(), epsilon_at(_QUOTED_DELTA)}
+    grid = {*(reach * np.linspace(0, 1, _POINTS) ** 1.5).tolist(), epsilon_at(QUOTED_DELTA)}
     points = [(float(e), max(float(delta_at(e)), 0) + _ROUNDING) for e in grid if math.isfinite(e)]
     epsilons, deltas = zip(*sorted(point for point in points if point[1] < 1), strict=True)
     return PrivacyProfile(epsilons, deltas)

@@ -1,8 +1,11 @@
-"""Claims of privacy. A claim has one job: to say whether a box contradicts it, and by how much."""
+"""Claims of privacy. All that differs between kinds of claim is here.
+
+A claim is tested on a *box*: limits p ≥ p_low and q ≤ q_high on the two rates of one event.
+"""
 
 import math
 from numbers import Real
-from typing import ClassVar, Self, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -12,14 +15,20 @@ from dpaudit.errors import UsageError
 from dpaudit.privacy import bounds
 from dpaudit.privacy.bounds import Numbers
 
+Noise: TypeAlias = Literal["Laplace", "Gaussian"]
+QUOTED_DELTA = 1e-5  # at which curves are usually quoted
+
 
 class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
-    """`ideal_arithmetic` limits a claim to real numbers: the low bits of floats are exempt."""
+    """The base of all claims. Each takes the keyword `ideal_arithmetic=True`, which limits it to
+    real numbers: leaks through the low bits of floats are then exempt."""
 
     ideal_arithmetic: bool = False
 
     measure: ClassVar[str]  # what `bound` and `limit` measure
     symbol: ClassVar[str]
+    noise: ClassVar[Noise]  # of the mechanism on which an audit's power is stated
+    has_delta: ClassVar[bool] = False  # whether `point` is promised, so that δ can violate it
 
     @property
     def limit(self) -> float:
@@ -35,9 +44,32 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
         """The least `limit` that a claim of this kind could have, given the box."""
         raise NotImplementedError
 
-    def composed(self, times: int) -> "Claim":
+    def derivation(self, p: str, q: str) -> tuple[str, str]:
+        """How `bound` follows from these rounded limits: a remark and a formula."""
+        raise NotImplementedError
+
+    def composed(self, times: int) -> Self:
         """The claim for `times` independent runs on the same data."""
         raise NotImplementedError
+
+    def keywords(self, times: int = 1) -> dict[str, float]:
+        """Those of `audit` that state this claim, or that compose to it. Empty if none do."""
+        return {self.measure: _factor(self.limit, times)}
+
+    def shift(self, bound: float) -> float:
+        """The sensitivity at which `noise` of scale 1 leaks this much."""
+        return bound
+
+    def leak(self, shift: float) -> float | None:
+        """The inverse of `shift`, where that is exact."""
+        return shift
+
+    def implied_point(self) -> tuple[float, float]:
+        """An (ε, δ) that every mechanism with this claim meets."""
+        # Bun and Steinke (2016), Proposition 1.3.
+        rho = self._implied_rho
+        converted = rho + 2 * math.sqrt(rho * math.log(1 / QUOTED_DELTA)), QUOTED_DELTA
+        return self.point if self.has_delta else converted
 
     def allowed(self, q: Numbers) -> Numbers:
         """The largest rate on one input that the claim allows an event of rate q on the other."""
@@ -52,27 +84,41 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
 
     def implies(self, other: "Claim") -> bool:
         """Whether every mechanism that meets this claim is known to meet the other."""
-        if self.ideal_arithmetic and not other.ideal_arithmetic:
+        # A δ allows rare outputs that give the input away.
+        if self.ideal_arithmetic > other.ideal_arithmetic or self.point[1] > 0 == other.point[1]:
             return False
-        if self.measure == other.measure != "share":
-            return self.limit <= other.limit and self.point[1] <= other.point[1]
-        # A δ allows rare outputs that give the input away, and μ and ρ allow unbounded ratios.
-        if other.point[1] == 0 and (self.point[1] > 0 or other.measure == "epsilon"):
-            return self.point[1] == 0 and self.limit == 0
-        if other.measure == "rho":  # Bun and Steinke (2016), Propositions 1.4 and 1.6
-            return self.measure != "share" and self.limit**2 / 2 <= other.limit
+        return other._follows_from(self)
+
+    def _follows_from(self, other: "Claim") -> bool:
         # Trade-off curves order claims (Dong, Roth and Su 2022, Proposition 2.5).
         q = np.geomspace(1e-15, 0.5, 400)
-        return bool(np.all(self.allowed(q) <= other.allowed(q) * (1 + 1e-9)))
+        return bool(np.all(other.allowed(q) <= self.allowed(q) * (1 + 1e-9)))
+
+    @property
+    def _implied_rho(self) -> float:
+        """If δ is 0. Bun and Steinke (2016), Propositions 1.4 and 1.6."""
+        return self.limit**2 / 2
 
     def with_ideal_arithmetic(self) -> Self:
         return replace(self, ideal_arithmetic=True)
+
+    @property
+    def label(self) -> str:
+        """The measure, for a plot's axis."""
+        return self.symbol
+
+    def headline(self, bound: str) -> str:
+        """A certified bound, to stand beside the claim."""
+        return f"{self.symbol} ≥ {bound}"
 
     def __str__(self) -> str:
         return self._numbers() + (" (ideal arithmetic)" if self.ideal_arithmetic else "")
 
     def _numbers(self) -> str:
         return f"{self.symbol} = {self.limit:.6g}"
+
+    def __post_init__(self) -> None:
+        self._require(self.measure)
 
     def _require(self, name: str, below: float = math.inf) -> None:
         value = getattr(self, name)
@@ -82,32 +128,48 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
         force_setattr(self, name, float(value))
 
 
+def _factor(product: float, other: float) -> float:
+    """The number that was multiplied: 0.1, where dividing gives 0.10000000000000002."""
+    short = float(f"{product / other:.15g}")
+    return short if other * short == product else product / other
+
+
 class _EpsilonClaim(Claim, frozen=True):
     epsilon: float
 
-    measure = "epsilon"
-    symbol = "ε"
+    measure, symbol, noise, has_delta = "epsilon", "ε", "Laplace", True
 
-    def __post_init__(self) -> None:
-        self._require("epsilon")
+    @property
+    def point(self) -> tuple[float, float]:
+        return self.epsilon, getattr(self, "delta", 0.0)
 
     def bound(self, p_low: Numbers, q_high: Numbers) -> Numbers:
         return bounds.epsilon_lower(p_low, q_high, self.point[1])
 
+    def derivation(self, p: str, q: str) -> tuple[str, str]:
+        if delta := self.point[1]:
+            return "Privacy requires p ≤ exp(ε) · q + δ, so", f"ε ≥ ln(({p} − {delta:.6g}) / {q})"
+        return "Privacy requires p ≤ exp(ε) · q, so", f"ε ≥ ln({p} / {q})"
+
+    def keywords(self, times: int = 1) -> dict[str, float]:
+        return super().keywords(times) | {"delta": _factor(self.point[1], times)}
+
+    def _follows_from(self, other: Claim) -> bool:
+        if isinstance(other, _EpsilonClaim):
+            return other.epsilon <= self.epsilon and other.point[1] <= self.point[1]
+        # The other claims allow unbounded ratios.
+        return super()._follows_from(other) if self.point[1] else other.limit == 0
+
 
 class PureDP(_EpsilonClaim, frozen=True, tag="pure"):
-    """ε-differential privacy."""
+    """ε-differential privacy, as in `PureDP(1.0)`."""
 
-    @property
-    def point(self) -> tuple[float, float]:
-        return self.epsilon, 0.0
-
-    def composed(self, times: int) -> Claim:
+    def composed(self, times: int) -> Self:
         return replace(self, epsilon=times * self.epsilon)
 
 
 class ApproxDP(_EpsilonClaim, frozen=True, tag="approximate"):
-    """(ε, δ)-differential privacy."""
+    """(ε, δ)-differential privacy, as in `ApproxDP(1.0, 1e-6)`."""
 
     delta: float
 
@@ -115,11 +177,7 @@ class ApproxDP(_EpsilonClaim, frozen=True, tag="approximate"):
         self._require("epsilon")
         self._require("delta", below=1)
 
-    @property
-    def point(self) -> tuple[float, float]:
-        return self.epsilon, self.delta
-
-    def composed(self, times: int) -> Claim:
+    def composed(self, times: int) -> Self:
         # Dwork and Roth (2014), Theorem 3.16.
         if times * self.delta >= 1:
             raise UsageError(
@@ -133,55 +191,81 @@ class ApproxDP(_EpsilonClaim, frozen=True, tag="approximate"):
 
 
 class GaussianDP(Claim, frozen=True, tag="gaussian"):
-    """μ-Gaussian differential privacy."""
+    """μ-Gaussian differential privacy, as in `GaussianDP(0.5)`."""
 
     mu: float
 
-    measure = "mu"
-    symbol = "μ"
-
-    def __post_init__(self) -> None:
-        self._require("mu")
+    measure, symbol, noise = "mu", "μ", "Gaussian"
 
     def bound(self, p_low: Numbers, q_high: Numbers) -> Numbers:
         return bounds.mu_lower(p_low, q_high)
 
-    def composed(self, times: int) -> Claim:
+    def derivation(self, p: str, q: str) -> tuple[str, str]:
+        return (
+            "Gaussian DP requires Φ⁻¹(p) − Φ⁻¹(q) ≤ μ, with Φ the normal distribution, so",
+            f"μ ≥ Φ⁻¹({p}) − Φ⁻¹({q})",
+        )
+
+    def composed(self, times: int) -> Self:
         # Dong, Roth and Su (2022), Corollary 3.3.
         return replace(self, mu=math.sqrt(times) * self.mu)
 
+    def keywords(self, times: int = 1) -> dict[str, float]:
+        return {"mu": _factor(self.mu, math.sqrt(times))}
+
+    def _follows_from(self, other: Claim) -> bool:
+        return (
+            other.mu <= self.mu if isinstance(other, GaussianDP) else super()._follows_from(other)
+        )
+
 
 class ZCDP(Claim, frozen=True, tag="concentrated"):
-    """ρ-zero-concentrated differential privacy."""
+    """ρ-zero-concentrated differential privacy, as in `ZCDP(0.125)`."""
 
     rho: float
 
-    measure = "rho"
-    symbol = "ρ"
-
-    def __post_init__(self) -> None:
-        self._require("rho")
+    measure, symbol, noise = "rho", "ρ", "Gaussian"
 
     def bound(self, p_low: Numbers, q_high: Numbers) -> Numbers:
         return bounds.rho_lower(p_low, q_high)
 
-    def composed(self, times: int) -> Claim:
+    def derivation(self, p: str, q: str) -> tuple[str, str]:
+        return (
+            "zCDP requires a Rényi divergence Dₐ of at most ρ · a at every order a > 1, so",
+            f"ρ ≥ maxₐ Dₐ(Bernoulli({p}) ‖ Bernoulli({q})) / a",
+        )
+
+    def composed(self, times: int) -> Self:
         # Bun and Steinke (2016), Lemma 1.7.
         return replace(self, rho=times * self.rho)
+
+    def shift(self, bound: float) -> float:
+        # Bun and Steinke (2016), Proposition 1.6.
+        return math.sqrt(2 * bound)
+
+    def leak(self, shift: float) -> float:
+        return shift**2 / 2
+
+    def _follows_from(self, other: Claim) -> bool:
+        return other._implied_rho <= self.rho
+
+    @property
+    def _implied_rho(self) -> float:
+        return self.rho
 
 
 class PrivacyProfile(Claim, frozen=True, tag="profile"):
     """(ε, δ)-privacy at every point of a curve at once, as an accountant promises it.
 
     A box is measured as a share of what the curve allows, on the scale of μ: above 1, it
-    contradicts at least one point.
+    contradicts at least one point. `as_claim` makes one from an accountant.
     """
 
     epsilons: tuple[float, ...]
     deltas: tuple[float, ...]
 
-    measure = "share"
-    symbol = "share of the allowed leak"
+    measure, symbol, noise, has_delta = "share", "share of the allowed leak", "Laplace", True
+    label = "share of the leak"
 
     def __post_init__(self) -> None:
         if not self.epsilons or len(self.epsilons) != len(self.deltas):
@@ -196,8 +280,8 @@ class PrivacyProfile(Claim, frozen=True, tag="profile"):
 
     @property
     def point(self) -> tuple[float, float]:
-        """The point nearest to δ = 10⁻⁵, where such curves are usually quoted."""
-        nearest = np.argmin(np.abs(np.log(np.maximum(self.deltas, 1e-300) / 1e-5)))
+        """The point nearest to the δ at which curves are usually quoted."""
+        nearest = np.argmin(np.abs(np.log(np.maximum(self.deltas, 1e-300) / QUOTED_DELTA)))
         return self.epsilons[nearest], self.deltas[nearest]
 
     def allowed(self, q: Numbers) -> Numbers:
@@ -212,7 +296,30 @@ class PrivacyProfile(Claim, frozen=True, tag="profile"):
         allowed = bounds.mu_lower(self.allowed(q_high), q_high)
         return bounds.mu_lower(p_low, q_high) / np.maximum(allowed, 1e-12)
 
-    def composed(self, times: int) -> Claim:
+    def derivation(self, p: str, q: str) -> tuple[str, str]:
+        allowed = f"{float(self.allowed(float(q))):.6g}"
+        return (
+            f"At this q the curve allows p up to {allowed}. The share of that leak is at least",
+            f"(Φ⁻¹({p}) − Φ⁻¹({q})) / (Φ⁻¹({allowed}) − Φ⁻¹({q}))",
+        )
+
+    def keywords(self, times: int = 1) -> dict[str, float]:
+        return {}
+
+    def shift(self, bound: float) -> float:
+        return bound * self.point[0]
+
+    def leak(self, shift: float) -> None:
+        return None
+
+    @property
+    def _implied_rho(self) -> float:
+        return math.inf
+
+    def headline(self, bound: str) -> str:
+        return f"≥ {bound} × the claim"
+
+    def composed(self, times: int) -> Self:
         raise UsageError(
             "An accountant's claim cannot be composed here. Compose the event instead, with "
             "dp_accounting.SelfComposedDpEvent."

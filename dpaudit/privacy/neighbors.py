@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, get_args
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import asdict, force_setattr, replace
 
 from dpaudit.errors import UsageError
 from dpaudit.privacy.domains import Domain, Value
@@ -17,7 +17,21 @@ MAX_SIZE = 1_000_000
 
 
 class Relation(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="relation"):
-    """A relation's keywords are the flags of `dpaudit audit`."""
+    """All that differs between relations, but for how `search.pairs` proposes their pairs."""
+
+    # For a reader who does not know the relation's name: the change, and what D and D′ are.
+    meaning: ClassVar[str] = ""
+    inputs_are: ClassVar[str] = "two inputs, D and D′, that were declared to be neighbours"
+    replaces: ClassVar[bool | None] = None  # or adds and removes; None if it does not say
+    has_inputs: ClassVar[bool] = True  # False where only outputs are known
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of `audit` that state this relation. Empty if only its inputs can."""
+        return {}
+
+    def other_inputs(self, before: "Relation") -> str | None:
+        """How the inputs have changed, if this is the same promise on other inputs."""
+        return None
 
     @property
     def name(self) -> str:
@@ -65,6 +79,10 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
         """The domain of each field of a record; one domain where a record is one value."""
         low, high = (-math.inf, math.inf) if self.domain is None else self.domain
         return (Domain(low, high, self.integers, self.values, self.finite),)  # type: ignore[arg-type]
+
+    def keywords(self) -> dict[str, Any]:
+        blank = asdict(type(self)())
+        return {"neighbors": self.name} | {k: v for k, v in asdict(self).items() if v != blank[k]}
 
     def columns(self, values: Any) -> list[np.ndarray]:
         """Each field of these records, in the type of its domain."""
@@ -225,7 +243,8 @@ def _finite(domain: Domain) -> Domain:
 class AddRemove(Dataset, frozen=True, kw_only=True, tag="add-remove"):
     """One dataset has one record more, at any place. `size` counts the records of the smaller."""
 
-    least_size = 0
+    least_size, replaces, meaning = 0, False, "One record is added or removed"
+    inputs_are = "two datasets, D and D′, that are alike but for whether one person is in them"
 
     def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
         longer, shorter = (ours, theirs) if len(ours[0]) > len(theirs[0]) else (theirs, ours)
@@ -237,6 +256,9 @@ class AddRemove(Dataset, frozen=True, kw_only=True, tag="add-remove"):
 
 class Replace(Dataset, frozen=True, kw_only=True, tag="replace"):
     """The datasets have one size and differ at one place."""
+
+    replaces, meaning = True, "One record is replaced"
+    inputs_are = "two datasets, D and D′, that differ in one person's data"
 
     def _too_far(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> str | None:
         if len(ours[0]) != len(theirs[0]) or np.any(list(map(unlike, ours, theirs)), 0).sum() != 1:
@@ -253,6 +275,7 @@ class Vector(_Sized, frozen=True, kw_only=True):
     distance: float = 1.0
 
     norm: ClassVar[float]
+    inputs_are = "two inputs, D and D′, that differ by no more than one person can cause"
 
     @hiding_data
     def __post_init__(self) -> None:
@@ -291,17 +314,20 @@ class Vector(_Sized, frozen=True, kw_only=True):
 class L1(Vector, frozen=True, kw_only=True, tag="l1"):
     """The answers' changes add up to at most `distance`."""
 
-    norm = 1
+    norm, meaning = 1, "The changes to all answers are bounded in sum"
 
 
 class Linf(Vector, frozen=True, kw_only=True, tag="linf"):
     """Every answer changes by at most `distance`."""
 
-    norm = math.inf
+    norm, meaning = math.inf, "The change to each answer is bounded"
 
 
 class Local(_OverDomain, frozen=True, kw_only=True, tag="local"):
     """The data is one value, and any two values of the domain are neighbours."""
+
+    replaces, meaning = True, "One person's value is replaced by any other"
+    inputs_are = "two values, D and D′, that one person might hold"
 
     @hiding_data
     def __post_init__(self) -> None:
@@ -331,6 +357,10 @@ class OwnPairs(Relation, frozen=True, kw_only=True, tag="own-pairs"):
     count: int
     digest: str = ""
 
+    def other_inputs(self, before: Relation) -> str | None:
+        changed = isinstance(before, OwnPairs) and before != self and before.count <= self.count
+        return "the given pairs have changed" if changed else None
+
     def __str__(self) -> str:
         return f"{self.count} given pair{'' if self.count == 1 else 's'}"
 
@@ -343,6 +373,30 @@ class TableRows(Relation, frozen=True, kw_only=True, tag="table"):
     unit: str | None = None
     public: bool = False
 
+    @property
+    def replaces(self) -> bool:  # type: ignore[override]
+        return self.change == "replace"
+
+    @property
+    def inputs_are(self) -> str:  # type: ignore[override]
+        return (Replace if self.replaces else AddRemove).inputs_are
+
+    def keywords(self) -> dict[str, Any]:
+        return {"neighbors": self.change, "unit": self.unit}
+
+    def other_inputs(self, before: Relation) -> str | None:
+        if (
+            before == self
+            or not isinstance(before, TableRows)
+            or before.keywords() != self.keywords()
+        ):
+            return None
+        if before.sha256 == self.sha256:
+            return "public-data has changed"
+        return (
+            f"the data file has changed: SHA-256 {before.sha256[:12]}… is now {self.sha256[:12]}…"
+        )
+
     def __str__(self) -> str:
         person = f"all rows of one {self.unit}" if self.unit else "one row"
         return f"{self.change} of {person}, in the table with SHA-256 {self.sha256[:12]}…"
@@ -354,15 +408,15 @@ class Recorded(Relation, frozen=True, kw_only=True, tag="recorded"):
     files: tuple[str, ...]
     sha256: tuple[str, ...]
 
+    has_inputs = False
+
     def __str__(self) -> str:
         return f"as recorded in {' and '.join(self.files)}"
 
 
 AnyRelation: TypeAlias = AddRemove | Replace | L1 | Linf | Local | OwnPairs | TableRows | Recorded
 BY_NAME: dict[str, type[Relation]] = {
-    "add-remove": AddRemove,
-    "replace": Replace,
-    "l1": L1,
-    "linf": Linf,
-    "local": Local,
+    kind.__struct_config__.tag: kind
+    for kind in get_args(AnyRelation)
+    if issubclass(kind, _OverDomain)
 }

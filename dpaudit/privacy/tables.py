@@ -35,7 +35,7 @@ class UserTable:
 
     @property
     def replaces(self) -> bool:
-        return self.relation.change == "replace"
+        return self.relation.replaces
 
     @cached_property
     def people(self) -> np.ndarray:

@@ -107,7 +107,7 @@ def _profile(found: list[Boxes], region: Region, claim: Claim) -> Plot:
     axes.plot(epsilons, allowed, **CLAIM_LINE)
     for boxes, curve in zip(found, curves, strict=True):
         axes.plot(epsilons, curve, markevery=20, **_look_of(boxes.kind, len(found) > 1))
-    if claim.measure == "epsilon":
+    if "epsilon" in claim.keywords():
         axes.plot(epsilon, delta, "X", color=canvas.INK, markersize=8, label="claimed ε and δ")
     top = max(allowed.max(), np.max(curves), 1e-6)
     excess = np.max(np.array(curves) - allowed)
@@ -123,8 +123,7 @@ def _profile(found: list[Boxes], region: Region, claim: Claim) -> Plot:
 
 def _history(result: Result) -> Plot:
     claim = result.claim
-    name = "share of the leak" if claim.measure == "share" else claim.symbol
-    axes = canvas.new_axes("runs so far", f"{name} is at least")
+    axes = canvas.new_axes("runs so far", f"{claim.label} is at least")
     limit = min(claim.limit, canvas.LARGEST)
     axes.axhline(limit, label="claimed", **CLAIM_LINE)
     kinds = dict.fromkeys(look.kind for look in result.history)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from dpaudit.privacy import neighbors
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.inputs import KINDS
 from dpaudit.result import Result, words
@@ -48,9 +47,7 @@ def deciding_bound(result: Result) -> float:
 
 def headline(result: Result) -> str:
     """That bound, to stand beside the claim."""
-    claim = result.claim
-    bound = words.bound_text(deciding_bound(result), claim)
-    return f"≥ {bound} × the claim" if claim.measure == "share" else f"{claim.symbol} ≥ {bound}"
+    return result.claim.headline(words.bound_text(deciding_bound(result), result.claim))
 
 
 def observer(finding: Finding, claim: Claim) -> Observer | None:
@@ -64,32 +61,6 @@ def observer(finding: Finding, claim: Claim) -> Observer | None:
     if float(hits) <= float(mistakes):
         return None
     return Observer(in_percent(hits), in_percent(mistakes), in_percent(allowed))
-
-
-def two_inputs(result: Result) -> str:
-    """What D and D′ are. Only some relations say that they differ in one person."""
-    match result.neighbors:
-        case neighbors.AddRemove() | neighbors.TableRows(change="add-remove"):
-            return "two datasets, D and D′, that are alike but for whether one person is in them"
-        case neighbors.Replace() | neighbors.TableRows():
-            return "two datasets, D and D′, that differ in one person's data"
-        case neighbors.Local():
-            return "two values, D and D′, that one person might hold"
-        case neighbors.Vector():
-            return "two inputs, D and D′, that differ by no more than one person can cause"
-    return "two inputs, D and D′, that were declared to be neighbours"
-
-
-def relation(result: Result) -> str:
-    """The neighbour relation, for a reader who does not know its name."""
-    gloss = {
-        "add-remove": "One record is added or removed",
-        "replace": "One record is replaced",
-        "l1": "The changes to all answers are bounded in sum",
-        "linf": "The change to each answer is bounded",
-        "local": "One person's value is replaced by any other",
-    }.get(result.neighbors.name)
-    return f"{gloss} ({result.neighbors})" if gloss else str(result.neighbors)
 
 
 def scope(result: Result) -> Scope:
@@ -121,7 +92,7 @@ def scope(result: Result) -> Scope:
 def _caught(result: Result) -> list[str]:
     detectable, claim = result.detectable, result.claim
     caught = []
-    if claim.measure in ("mu", "rho") and detectable.bound is not None:
+    if claim.noise == "Gaussian" and detectable.bound is not None:
         caught.append(
             f"Gaussian noise whose true {claim.symbol} is {at_most(detectable.bound, 3)}."
         )

@@ -94,8 +94,7 @@ def _numbers(results: Sequence[Result]) -> np.ndarray:
 
 
 def _measure(results: Sequence[Result]) -> str:
-    symbols = ("share" if r.claim.measure == "share" else r.claim.symbol for r in results)
-    return " or ".join(sorted(set(symbols)))
+    return " or ".join(sorted({result.claim.label for result in results}))
 
 
 def _mark_verdicts(axes: Axes, x: np.ndarray, y: np.ndarray, results: Sequence[Result]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpaudit.privacy.claims import Claim
-from dpaudit.privacy.neighbors import Dataset, Recorded, Relation, added_at, unlike
+from dpaudit.privacy.neighbors import Dataset, Relation, added_at, unlike
 from dpaudit.result.model import Finding
 from dpaudit.result.words import at_least, at_most, bound_of, bound_text, in_percent, shortened
 from dpaudit.stats import intervals
@@ -45,7 +45,7 @@ class Side(NamedTuple):
 
 def marked_pair(pair: tuple[Any, Any], relation: Relation) -> list[Shown]:
     """Both inputs, with the items that the other one lacks marked."""
-    if isinstance(relation, Recorded):
+    if not relation.has_inputs:
         return [Shown("the runs in ", [Piece(str(name))], "") for name in pair]
     if (changed := _changes_in_long_arrays(*pair)) is not None:
         return [
@@ -141,32 +141,12 @@ def arithmetic(finding: Finding, claim: Claim) -> list[tuple[str, str]]:
     steps = [("The event's chance is p on D and q on D′. The counts give", f"p ≥ {p}, q ≤ {q}")]
     if bound == 0:
         return [*steps, ("These leave no gap to certify, so the bound is", f"{claim.symbol} ≥ 0")]
-    ratio = f"({p} − {delta:.6g}) / {q}" if delta else f"{p} / {q}"
-    allowed = at_most(float(claim.allowed(q_high)), 6) if claim.measure == "share" else ""
-    steps.append(
-        {
-            "epsilon": (
-                f"Privacy requires p ≤ exp(ε) · q{' + δ' * (delta > 0)}, so",
-                f"ε ≥ ln({ratio}) ≈ {shown}",
-            ),
-            "mu": (
-                "Gaussian DP requires Φ⁻¹(p) − Φ⁻¹(q) ≤ μ, with Φ the normal distribution, so",
-                f"μ ≥ Φ⁻¹({p}) − Φ⁻¹({q}) ≈ {shown}",
-            ),
-            "rho": (
-                "zCDP requires a Rényi divergence Dₐ of at most ρ · a at every order a > 1, so",
-                f"ρ ≥ maxₐ Dₐ(Bernoulli({p}) ‖ Bernoulli({q})) / a ≈ {shown}",
-            ),
-            "share": (
-                f"At this q the curve allows p up to {allowed}. The share of that leak is at least",
-                f"(Φ⁻¹({p}) − Φ⁻¹({q})) / (Φ⁻¹({allowed}) − Φ⁻¹({q})) ≈ {shown}",
-            ),
-        }[claim.measure]
-    )
+    remark, formula = claim.derivation(p, q)
+    steps.append((remark, f"{formula} ≈ {shown}"))
     comparison = ">" if finding.violated else "≤"
     remark = "This is more than the claim:" if finding.violated else "This is within the claim:"
     steps.append((remark, f"{shown} {comparison} {claim.limit:.{max(6, len(shown))}g}"))
-    if finding.delta_lower > delta and claim.measure in ("epsilon", "share"):
+    if finding.delta_lower > delta and claim.has_delta:
         formula = f"δ ≥ {p} − exp({epsilon:.6g}) · {q} ≈ {at_least(finding.delta_lower, 3)}"
         steps.append((f"Or keep the claimed ε. Then δ cannot be {delta:.6g}:", formula))
     return steps

@@ -4,7 +4,6 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from dpaudit.privacy.claims import Claim
-from dpaudit.privacy.neighbors import Recorded
 from dpaudit.result.causes import likely_cause
 from dpaudit.result.model import Finding, ResultData
 from dpaudit.support import plain
@@ -81,12 +80,11 @@ def outcome(finding: Finding, result: ResultData) -> str:
 
 def certified(found: ResultData | Finding, claim: Claim) -> str:
     """The bounds, that in the claim's own measure first."""
-    parts = [f"{claim.symbol} ≥ {bound_text(bound_of(found, claim), claim)}"]
-    if claim.measure != "epsilon":
-        parts.append(f"ε ≥ {at_least(found.epsilon_lower)}")
-    if found.delta_lower > claim.point[1] and claim.measure in ("epsilon", "share"):
-        parts.append(f"δ ≥ {at_least(found.delta_lower, 3)} at ε = {claim.point[0]:.6g}")
-    return ", ".join(parts)
+    shown = {claim.symbol: bound_text(bound_of(found, claim), claim)}
+    shown.setdefault("ε", at_least(found.epsilon_lower))
+    if claim.has_delta and found.delta_lower > claim.point[1]:
+        shown["δ"] = f"{at_least(found.delta_lower, 3)} at ε = {claim.point[0]:.6g}"
+    return ", ".join(f"{symbol} ≥ {bound}" for symbol, bound in shown.items())
 
 
 def counts(finding: Finding) -> str:
@@ -112,7 +110,7 @@ def withheld(result: ResultData) -> str | None:
     """What a sensitive result leaves out of its findings, and how to see it."""
     if not (result.sensitive and result.findings):
         return None
-    inputs = "" if isinstance(result.neighbors, Recorded) else "inputs, "
+    inputs = "inputs, " if result.neighbors.has_inputs else ""
     return f"The data is sensitive, so {inputs}outputs and events are withheld. {HOW_TO_SEE}"
 
 

@@ -106,10 +106,9 @@ def _keeping(race: Race, count: int, edges: int = 1) -> dict[Lane, int]:
 def _stretch_for(race: Race, bound: float) -> int:
     """The odd number of steps that makes this leak plain, so that the real pair is central."""
     claim = race.forecaster.claim
-    scale = {"rho": math.sqrt(2 * bound), "share": bound * claim.point[0] / 4}
-    return (
-        int(np.clip(_STRETCHED_LEAK / max(scale.get(claim.measure, bound), 1e-3), 2, 999)) - 1 | 1
-    )
+    # A curve is quoted far out in its tail, where ε is about four times the usual privacy loss.
+    loss = claim.shift(bound) / (4 if claim.leak(0) is None else 1)
+    return int(np.clip(_STRETCHED_LEAK / max(loss, 1e-3), 2, 999)) - 1 | 1
 
 
 def _least_stretch(race: Race) -> int:

@@ -15,7 +15,7 @@ ROWS = AddRemove(fields=["-1..1", "a,b"])
 
 
 @pytest.mark.parametrize(
-    ("relation", "first", "second", "objection"),
+    ("relation", "first", "second", "problem"),
     [
         (AddRemove(), [NAN], [NAN, math.inf], None),
         (AddRemove(), [1, 2], [2, 1], "one record added"),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpaudit.privacy.inputs import LARGE, Input, LargeArray, Pair
-from dpaudit.privacy.neighbors import AddRemove, Dataset
+from dpaudit.privacy.neighbors import Dataset
 from dpaudit.search.pairs import landmarks
 from dpaudit.search.pairs.crowds import Crowd, Record
 from dpaudit.search.pairs.spaces import Option, Space, Stretched, by_priority, diagonally, in_turn
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
 class Datasets(Space):
     def __init__(self, relation: Dataset) -> None:
         self.relation, self.domains = relation, relation.record
-        self.replaces = not isinstance(relation, AddRemove)
+        self.replaces = bool(relation.replaces)
         least = max((relation.size or relation.min_size or 0) - self.replaces, 0)
         sizes = dict.fromkeys([least or 1, *_SHARED_SIZES, least])
         self.sizes = [size for size in sizes if relation.allows_size(size + self.replaces)]
