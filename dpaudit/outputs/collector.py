@@ -1,36 +1,16 @@
 """Collects the columns of one batch of outputs, and knows which of them are needed."""
 
-import bisect
 import contextlib
-import functools
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dpaudit.outputs.columns import MAX_COLUMNS, ROOT, TOO_WIDE, Outputs, code_of, is_negative_zero
+from dpaudit.outputs.names import path_matcher
 
 _MOST_LABELS = 1024
 _MOST_SPARE_CELLS = 2**23
-
-
-@functools.lru_cache(maxsize=8)
-def _matcher(names: frozenset[str]) -> Callable[[str], bool]:
-    """Tells whether a path occurs in any of the names, without a pass over all of them."""
-    tails = sorted((name[at.start() :], name) for name in names for at in re.finditer(ROOT, name))
-
-    @functools.lru_cache(maxsize=2**12)
-    def occurs(path: str) -> bool:
-        tail = path[path.index(ROOT) :]
-        for at in range(bisect.bisect_left(tails, (tail,)), len(tails)):
-            if not tails[at][0].startswith(tail):
-                break
-            if path in tails[at][1]:
-                return True
-        return False
-
-    return occurs
 
 
 class ColumnCollector:
@@ -38,7 +18,7 @@ class ColumnCollector:
 
     def __init__(self, size: int, wanted: frozenset[str], everything: bool) -> None:
         self.size, self.everything = size, everything
-        self.is_wanted = _matcher(wanted)
+        self.is_wanted = path_matcher(wanted)
         self.unread: dict[str, str] = {}
         self.irregular = False
         self.bulk = 0

@@ -16,7 +16,6 @@ TOO_WIDE = (
     f"is too large: the limit is {MAX_COLUMNS:,} parts. Return some of it, such as one layer of a "
     "model, or audit one training run with `dpaudit canaries`."
 )
-TEXTUAL = ("type(", "text(", "keys(", "shape(", "template(")
 
 
 @functools.lru_cache(maxsize=4096)

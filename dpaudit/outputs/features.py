@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from msgspec import Struct
 
-from dpaudit.outputs.columns import TEXTUAL, Outputs
+from dpaudit.outputs.columns import Outputs
+from dpaudit.outputs.names import holds_text
 
 ZERO_BIT = 1100  # the "lowest set bit" of 0.0, above any float's; −0.0 has the next number
 Operation = Literal[
@@ -94,4 +95,4 @@ def compute(features: tuple[Feature, ...], outputs: Outputs) -> np.ndarray:
 
 
 def is_textual(feature: Feature) -> bool:
-    return isinstance(feature, str) and feature.startswith(TEXTUAL)
+    return isinstance(feature, str) and holds_text(feature)

@@ -14,6 +14,7 @@ import numpy as np
 from dpaudit.outputs.collector import ColumnCollector
 from dpaudit.outputs.columns import CHANGING, LAYOUT, MAX_COLUMNS, ROOT, TOO_WIDE, Outputs
 from dpaudit.outputs.low_bits import NUMBER, key_text, without_low_bits
+from dpaudit.outputs.names import calls, element_names
 from dpaudit.outputs.parts import Label, Record
 from dpaudit.outputs.snapshots import EXCERPT, NUMPY_NUMBERS, Excerpt, Unread
 
@@ -54,20 +55,6 @@ def flatten(
         columns.text(f"type({ROOT})", runs, "ndarray")
         reader.stacked(ROOT, runs, batch)
     return columns.finish()
-
-
-@functools.lru_cache(maxsize=256)
-def _element_names(path: str, shape: tuple[int, ...], wrapper: str = "") -> tuple[str, ...]:
-    if not shape:
-        return (path,)
-    before, after = (f"{wrapper}(", ")") if wrapper else ("", "")
-    indices = map(", ".join, itertools.product(*(map(str, range(size)) for size in shape)))
-    return tuple(f"{before}{path}[{index}]{after}" for index in indices)
-
-
-@functools.lru_cache(maxsize=8)
-def _type_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(f"type({name})" for name in names)
 
 
 @functools.lru_cache(maxsize=8)
@@ -206,7 +193,7 @@ class _Reader:
     def numbers(self, path: str, runs: np.ndarray, array: np.ndarray) -> None:
         if array.dtype.kind == "O":
             self._limbs(path, runs, array.tolist())
-        self._named_numbers(_element_names(path, array.shape[1:]), runs, array)
+        self._named_numbers(element_names(path, array.shape[1:]), runs, array)
 
     def _named_numbers(self, names: tuple[str, ...], runs: np.ndarray, array: np.ndarray) -> None:
         block = array.reshape(len(runs), len(names)).T
@@ -247,9 +234,7 @@ class _Reader:
     ) -> None:
         layout = f"{shape or array.shape[1:]} of {array.dtype.name}"
         self._columns.text(f"shape({path})", runs, layout)
-        if array.ndim == 1 or self._columns.needs(
-            f"{path}[", _element_names(path, array.shape[1:])
-        ):
+        if array.ndim == 1 or self._columns.needs(f"{path}[", element_names(path, array.shape[1:])):
             self.numbers(path, runs, array)
 
     def _items(self, path: str, runs: np.ndarray, values: Sequence[Any]) -> None:
@@ -283,7 +268,7 @@ class _Reader:
         length = len(values[0])
         alike = length >= _MANY_ITEMS and all(len(each) == length for each in values)
         if alike and (kind := _one_number_type(values)):
-            self._as_array(path, _element_names(path, (length,)), runs, values, kind)
+            self._as_array(path, element_names(path, (length,)), runs, values, kind)
             return
         for index, items in enumerate(itertools.zip_longest(*values, fillvalue=_Absent())):
             if self._columns.needs(name := f"{path}[{index}]"):
@@ -295,7 +280,7 @@ class _Reader:
         """The columns that reading these numbers one by one would give."""
         if self._columns.needs(f"{path}[", names):
             types = [self._columns.code(kind.__name__)] * len(names)
-            self._columns.constants(_type_names(names), runs, types)
+            self._columns.constants(calls("type", names), runs, types)
             self._named_numbers(names, runs, np.array(rows, np.int64 if kind is int else kind))
 
     def _dicts(self, path: str, runs: np.ndarray, values: Sequence[dict[Any, Any]]) -> None:
@@ -393,8 +378,8 @@ class _Reader:
             shape = (len(numbers[0]),)
             codes = {kind: self._columns.code(kind.__name__) for kind in set(map(type, numbers[0]))}
             types = [codes[type(number)] for number in numbers[0]]
-            self._columns.constants(_element_names(path, shape, "type"), runs, types)
-            self._columns.constants(_element_names(path, shape), runs, [*map(float, numbers[0])])
+            self._columns.constants(calls("type", element_names(path, shape)), runs, types)
+            self._columns.constants(element_names(path, shape), runs, [*map(float, numbers[0])])
 
     def _by_position(self, path: str, runs: np.ndarray, values: Any, listed: Any) -> None:
         if not (self._positional or self._columns.is_wanted(path)):
@@ -429,7 +414,7 @@ class _Reader:
         longest = max(map(len, letters))
         if longest > _LAST_CHARACTERS:
             columns.bulk = max(columns.bulk, longest)
-        if columns.needs(f"ord({path}[", names := _element_names(path, (longest,), "ord")):
+        if columns.needs(f"ord({path}[", names := calls("ord", element_names(path, (longest,)))):
             columns.table(names, runs, _code_points(letters), of)
         if self._reads_again(f"ord({path}[-"):
             last = _code_points([text[: -_LAST_CHARACTERS - 1 : -1] for text in letters])
@@ -437,7 +422,7 @@ class _Reader:
         if columns.needs(numbers := f"numbers({path})"):
             found = [list(map(float, NUMBER.findall(text))) for text in written]
             table = _padded(found)
-            columns.table(_element_names(numbers, (len(table),)), runs, table, of)
+            columns.table(element_names(numbers, (len(table),)), runs, table, of)
             if self._reads_again(f"{numbers}[-"):
                 last = _padded([each[: -_LAST_ITEMS - 1 : -1] for each in found])
                 columns.table([f"{numbers}[{-1 - at}]" for at in range(len(last))], runs, last, of)
