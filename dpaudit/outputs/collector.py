@@ -1,6 +1,7 @@
 """Collects the columns of one batch of outputs, and knows which of them are needed."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,16 +10,31 @@ import numpy as np
 from dpaudit.outputs.columns import MAX_COLUMNS, ROOT, TOO_WIDE, Outputs, code_of, is_negative_zero
 from dpaudit.outputs.names import path_matcher
 
+LAST_ITEMS = 8  # of a sequence, that are also read from its end
 _MOST_LABELS = 1024
 _MOST_SPARE_CELLS = 2**23
+_MOST_REREADINGS = 3
+_RAGGED = 16  # lengths this far apart spread the last item over too many columns
+
+
+def padded(rows: Sequence[Sequence[Any]], items: Any = None, dtype: type = float) -> np.ndarray:
+    """A column for each of the rows, with NaN past its end. `items` stand for the rows' own."""
+    lengths = np.array(list(map(len, rows)))
+    table: np.ndarray = np.full((len(rows), lengths.max()), np.nan, dtype)
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    table[filled] = list(itertools.chain.from_iterable(rows)) if items is None else items
+    return table.T
 
 
 class ColumnCollector:
     """A wanted column is always read. The others are if `everything` is, while they fit."""
 
-    def __init__(self, size: int, wanted: frozenset[str], everything: bool) -> None:
-        self.size, self.everything = size, everything
+    def __init__(
+        self, size: int, wanted: frozenset[str], everything: bool, positional: bool
+    ) -> None:
+        self.size, self.everything, self.positional = size, everything, positional and everything
         self.is_wanted = path_matcher(wanted)
+        self.rereadings = 0  # that enclose the part being read
         self.unread: dict[str, str] = {}
         self.irregular = False
         self.bulk = 0
@@ -28,7 +44,7 @@ class ColumnCollector:
         self._spare: set[str] = set()
         self._widths: dict[str, int] = {}  # of the longest block that starts with each name
         self._width = 0  # of all blocks but the spare ones
-        self._sparing = False
+        self._adding_spare = False
 
     def finish(self) -> Outputs:
         if len(self._blocks) == 1 and len(self._blocks[0][1]) == self.size:
@@ -56,7 +72,7 @@ class ColumnCollector:
         """Whether to read this part. `names` are its columns, if it may have many."""
         if not self.everything:
             return self.is_wanted(path)
-        if self._sparing:
+        if self._adding_spare:
             fits = (len(self._spare) + len(names) + 1) * self.size <= _MOST_SPARE_CELLS
             return fits or self.is_wanted(path)
         # Small parts get a little more room, so that a large one cannot hide them.
@@ -66,17 +82,35 @@ class ColumnCollector:
         self.unread.setdefault(ROOT, TOO_WIDE)
         return False
 
+    def needs_rereading(self, path: str) -> bool:
+        """Whether to read a part once more: by position, from its end or by a marker."""
+        return (self.positional and self.rereadings <= _MOST_REREADINGS) or self.is_wanted(path)
+
     @contextlib.contextmanager
-    def sparing(self, spare: bool) -> Iterator[None]:
-        """Columns added in here say nothing that others do not, and may be left out."""
-        before, self._sparing = self._sparing, self._sparing or spare
+    def rereading(self) -> Iterator[None]:
+        """In here less is read twice, or each level of nesting would double the width."""
+        self.rereadings += 1
         yield
-        self._sparing = before
+        self.rereadings -= 1
+
+    @contextlib.contextmanager
+    def adding_spare(self, spare: bool = True) -> Iterator[None]:
+        """Columns added in here say nothing that others do not, and may be left out."""
+        before, self._adding_spare = self._adding_spare, self._adding_spare or spare
+        yield
+        self._adding_spare = before
+
+    def note_lengths(self, lengths: Sequence[int]) -> None:
+        self.irregular |= max(lengths) - min(lengths) >= _RAGGED
+
+    def note_too_large(self, path: str, size: int) -> None:
+        self.unread[f"{path} ({size:,} parts)"] = TOO_WIDE
+        self.bulk = max(self.bulk, size)
 
     def block(self, names: tuple[str, ...], runs: np.ndarray, values: np.ndarray) -> None:
         """`values` has a row for each name, and a column for each of the runs or one for all."""
         self._blocks.append((names, runs, values))
-        if self._sparing:
+        if self._adding_spare:
             self._spare.update(names)
         elif growth := self._growth(names):
             self._width, self._widths[names[0]] = self._width + growth, len(names)
@@ -99,10 +133,10 @@ class ColumnCollector:
 
     def table(self, names: Sequence[str], runs: np.ndarray, values: np.ndarray, of: Any) -> None:
         """Run i has column `of[i]` of the values. Rows that never vary take no room."""
-        steady = ((values == values[:, :1]) & ~is_negative_zero(values)).all(axis=1)
-        rows = np.flatnonzero(steady).tolist()
+        constant = ((values == values[:, :1]) & ~is_negative_zero(values)).all(axis=1)
+        rows = np.flatnonzero(constant).tolist()
         self.constants([names[row] for row in rows], runs, values[rows, 0].tolist())
-        if rows := np.flatnonzero(~steady).tolist():
+        if rows := np.flatnonzero(~constant).tolist():
             self.block(tuple(names[row] for row in rows), runs, values[rows][:, of])
 
     def text(self, name: str, runs: np.ndarray, text: str) -> None:

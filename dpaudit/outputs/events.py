@@ -8,9 +8,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dpaudit.outputs import features as feature_values
 from dpaudit.outputs.columns import Outputs
-from dpaudit.outputs.features import Feature
+from dpaudit.outputs.features import Feature, compute
 
 Floats: TypeAlias = tuple[float, ...]
 HUGE = 1e300
@@ -39,7 +38,7 @@ class _Score(Struct, frozen=True, dict=True, tag_field="type"):
     features: tuple[Feature, ...]
 
     def __call__(self, outputs: Outputs) -> np.ndarray:
-        return self.of_table(feature_values.compute(self.features, outputs))
+        return self.of_table(compute(self.features, outputs))
 
     def of_table(self, table: np.ndarray) -> np.ndarray:
         """From the features' values, a row for each. The table may be overwritten."""

@@ -1,6 +1,6 @@
 """Keys and texts with their floats rounded, so that reading them reads no low bits.
 
-Those bits are the business of `float-bits`, and other columns hold the numbers themselves.
+A leak through those bits counts as `float-bits`, and shows in the columns that hold the numbers.
 """
 
 import re

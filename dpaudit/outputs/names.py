@@ -1,4 +1,4 @@
-"""Parses the names of columns, which are a stored format.
+"""Makes and parses the names of columns, which are a stored format.
 
 A name is the expression that gives the column: a path such as `output['a'][0]`, or a function of
 one, such as `len(output['a'])`, `('a' in output)` or `output mod 720720`.
@@ -53,7 +53,11 @@ def element_names(path: str, shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(f"{path}[{index}]" for index in indices) if shape else (path,)
 
 
-@functools.lru_cache(maxsize=64)
+def names_from_end(path: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{path}[{-1 - at}]" for at in range(count))
+
+
+@functools.lru_cache(maxsize=256)
 def calls(function: str, names: tuple[str, ...]) -> tuple[str, ...]:
     """`type(output[0])` for `output[0]`, and likewise for each name."""
     return tuple(f"{function}({name})" for name in names)
