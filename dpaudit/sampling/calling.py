@@ -20,11 +20,12 @@ from dpaudit.outputs.features import columns_of
 from dpaudit.outputs.flatten import flatten
 from dpaudit.outputs.snapshots import IMMUTABLE, copier, raised, snapshot, snapshot_batch
 from dpaudit.privacy import registry
-from dpaudit.privacy.inputs import Input
 from dpaudit.sampling import secrecy
-from dpaudit.sampling.loading import describe_exception
+from dpaudit.sampling.chunks import Chunk
+from dpaudit.sampling.composition import Composed
+from dpaudit.sampling.loading import Function, describe_exception
 from dpaudit.sampling.watchdog import Overdue, Watchdog, watching
-from dpaudit.stats.tallies import Ladder, Tally
+from dpaudit.stats.tallies import Tally
 
 _CELLS_AT_ONCE = 2**17  # small enough to stay in the processor's cache
 _LARGEST_BATCH = 2**15
@@ -35,44 +36,32 @@ _GLOBAL_STATE = threading.RLock()  # numpy.random, random and stdout belong to t
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """A unit of work. Its seed fixes its result, wherever it runs."""
+class Subject:
+    """A mechanism, and how to call it."""
 
-    input: Input
-    runs: int
-    seed: tuple[int, ...]
-    ladders: tuple[Ladder, ...] = ()
-    keep: bool = False
-    width: int = 0  # of an output, as far as is known
-    singly: bool = False  # batches of one, which cannot share noise
-    positional: bool = False  # see `flatten`
-    limit: float = math.inf  # seconds for one call, where the user has set none
-    allowance: float = math.inf  # seconds, after which the remaining runs are not made
-
-
-@dataclass(frozen=True)
-class Caller:
-    """A mechanism with its parameters."""
-
-    function: Callable[..., Any]
+    function: Function
     params: dict[str, Any]
-    timeout: float | None = None
-    sensitive: bool = False
-    in_worker: bool = True  # where a call that hangs may end the process
+    target: str | None = None  # set if workers should load the function by this name
+    compose: int | None = None  # calls whose outputs together make one run
+    timeout: float | None = None  # seconds for one call
+    sensitive: bool = False  # whether guarantee 8 covers its inputs
 
-    @functools.cached_property
-    def keywords(self) -> frozenset[str]:
-        return frozenset(list(registry.signature(self.function))[1:]) & set(registry.FILLED_IN)
 
-    @property
-    def batched(self) -> bool:
-        return "n_runs" in self.keywords
+class Caller:
+    """Calls a subject in this process. If `in_worker`, a call that hangs ends the process."""
+
+    def __init__(self, subject: Subject, *, in_worker: bool = True) -> None:
+        self._subject, self._in_worker = subject, in_worker
+        function, times = subject.function, subject.compose
+        self._function = Composed(function, times) if times else function
+        keywords = list(registry.signature(self._function))[1:]
+        self._takes_rng, self.batched = "rng" in keywords, "n_runs" in keywords
 
     def run(self, chunk: Chunk) -> Tally:
         """Raises Overdue for a call that hangs, outside a worker."""
-        limit = self.timeout or chunk.limit
-        with _GLOBAL_STATE, watching(limit, fatal=self.in_worker) as watchdog:
-            if not self.sensitive:
+        limit = self._subject.timeout or chunk.limit
+        with _GLOBAL_STATE, watching(limit, fatal=self._in_worker) as watchdog:
+            if not self._subject.sensitive:
                 return self._run(chunk, watchdog)
             with secrecy.withholding(usage_errors=True), secrecy.muted():
                 return self._run(chunk, watchdog)
@@ -83,9 +72,8 @@ class Caller:
         names = (columns_of(ladder.score.features) for ladder in chunk.ladders)
         wanted = frozenset[str]().union(*names)
         with _silence(), _seeded(chunk.seed, tally) as rng:
-            seeded = {"rng": rng} if "rng" in self.keywords else {}
-            keywords = {**self.params, **seeded}
-            call = functools.partial(self.function, **keywords) if keywords else self.function
+            keywords = {**self._subject.params, **({"rng": rng} if self._takes_rng else {})}
+            call = functools.partial(self._function, **keywords) if keywords else self._function
             ending = started + chunk.allowance
             calls = _Calls(copier(chunk.input.value), watchdog, ending, sys.exception())
             draw = calls.one_batch if self.batched else calls.one_at_a_time
@@ -105,12 +93,10 @@ class Caller:
 
     def _batch_size(self, chunk: Chunk, tally: Tally) -> int:
         cells = max(chunk.width, tally.width, 1)
+        if self.batched and chunk.singly:
+            return 1
         if self.batched:
-            most = (
-                1
-                if chunk.singly
-                else min(_CELLS_AT_ONCE // max(cells, chunk.input.cells), _LARGEST_BATCH)
-            )
+            most = min(_CELLS_AT_ONCE // max(cells, chunk.input.cells), _LARGEST_BATCH)
         else:
             most = min(_CELLS_AT_ONCE // cells, _CALLS_AT_ONCE if tally.runs else 64)
         return max(1, min(most, chunk.runs - tally.runs))

@@ -21,7 +21,7 @@ from dpaudit.errors import UsageError
 from dpaudit.files import checkpoints
 from dpaudit.outputs.columns import Outputs
 from dpaudit.sampling import comparing
-from dpaudit.sampling.calling import Chunk
+from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.dependencies import Dependencies
 from dpaudit.stats.tallies import Tally, Use
 

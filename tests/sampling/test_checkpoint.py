@@ -9,12 +9,14 @@ import pytest
 from dpaudit import UsageError
 from dpaudit.files import checkpoints
 from dpaudit.privacy.inputs import Input
-from dpaudit.sampling.calling import Caller, Chunk
+from dpaudit.sampling.calling import Caller, Subject
 from dpaudit.sampling.checkpoint import Checkpoint
+from dpaudit.sampling.chunks import Chunk
 
 NAME = "a" * 32
 CHUNK = Chunk(Input(1), 50, (1, 0), keep=True)
-TALLY = Caller(lambda data, rng: [rng.random(), np.nan, "\ud800" * rng.integers(2)], {}).run(CHUNK)
+SUBJECT = Subject(lambda data, rng: [rng.random(), np.nan, "\ud800" * rng.integers(2)], {})
+TALLY = Caller(SUBJECT).run(CHUNK)
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpaudit.privacy.inputs import Input
-from dpaudit.sampling.calling import Caller, Chunk
+from dpaudit.sampling.calling import Caller, Subject
+from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.comparing import differ_in_distribution
 
 
@@ -11,7 +12,7 @@ def drawn(runs, rate, seed, shift=0):
     def release(data, *, rng):
         return [rng.normal(shift), rng.random() < rate, np.nan if rng.random() < rate else 1.0]
 
-    return Caller(release, {}).run(Chunk(Input(0), runs, (seed,), keep=True))
+    return Caller(Subject(release, {})).run(Chunk(Input(0), runs, (seed,), keep=True))
 
 
 @settings(max_examples=40)

@@ -9,8 +9,9 @@ import pytest
 
 import dpaudit
 from dpaudit.privacy.inputs import Input
-from dpaudit.sampling.calling import Caller, Chunk
+from dpaudit.sampling.calling import Caller, Subject
 from dpaudit.sampling.checkpoint import Checkpoint
+from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.pool.workers import Worker
 from dpaudit.sampling.program import Program
 
@@ -29,7 +30,7 @@ def test_a_checkpoint_is_closed_before_it_is_deleted(tmp_path, monkeypatch):
     chunk = Chunk(Input(1), 5, (1, 0))
     earlier, current = (Checkpoint("a" * 32, {}, 0) for _ in range(2))
     for checkpoint in (earlier, current):
-        checkpoint.record(chunk, Caller(lambda data: data, {}).run(chunk))
+        checkpoint.record(chunk, Caller(Subject(lambda data: data, {})).run(chunk))
     assert earlier.keep()
     current.discard()
     assert not os.listdir(tmp_path)

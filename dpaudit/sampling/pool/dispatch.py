@@ -1,42 +1,54 @@
 """The processes that run chunks: this one, local workers, or the caller's executor."""
 
+import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from dataclasses import dataclass, replace
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from dpaudit.errors import Fault, UsageError
-from dpaudit.sampling.calling import Caller, Chunk
-from dpaudit.sampling.composition import Composed
+from dpaudit.sampling.calling import Caller, Subject
+from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.dependencies import Watcher
-from dpaudit.sampling.loading import Function, describe_exception, loaders
-from dpaudit.sampling.pool import guests
+from dpaudit.sampling.loading import loaders
+from dpaudit.sampling.pool import executors
 from dpaudit.sampling.pool.workers import SerializedMechanism, TimedOut, Worker, run_chunk
 from dpaudit.sampling.watchdog import Overdue
 from dpaudit.stats.tallies import Tally, Use
+from dpaudit.support import plain
 
 _QUEUED_PER_WORKER = 3
 _QUEUED_ON_EXECUTOR = 512
 _CELLS_ON_EXECUTOR = 2**26  # each queued chunk carries its input
 
 
-@dataclass(frozen=True)
-class Subject:
-    """What to run. `target` is set if workers should load the function by that name."""
+class ChunkFailed(Exception):
+    """An error, with the chunk that it ended."""
 
-    function: Function
-    params: dict[str, Any]
-    target: str | None = None
-    compose: int | None = None
-    timeout: float | None = None
-    sensitive: bool = False  # whether guarantee 8 covers its inputs
+    def __init__(self, chunk: Chunk, error: Fault | UsageError) -> None:
+        super().__init__()  # with no arguments, which would print the input
+        self.chunk, self.error = chunk, error
+
+    def as_fault(self, subject: Subject) -> Fault:
+        """For the user. It shows the input, unless that is sensitive."""
+        fault = self.error if isinstance(self.error, Fault) else Fault(str(self.error))
+        message = fault.message
+        if isinstance(fault, TimedOut):
+            limit = subject.timeout or self.chunk.limit
+            message = (
+                f"A call of the mechanism took longer than the timeout of {limit:.3g} seconds. "
+                "If it is only slow, give a longer --timeout."
+            )
+        shown = "" if subject.sensitive else f"The input was {plain.show(self.chunk.input.data)}."
+        return type(fault)(message, f"{shown}\n{fault.detail}".strip())
 
 
 class WorkerPool:
-    """Its home is this process or, if `isolated`, its first worker.
+    """Runs chunks where it is told to, and raises ChunkFailed for one that fails.
 
-    `on_use` is told of the files that the mechanism uses, before any tally that rests on them.
+    "Locally" means in this process or, if `isolated`, in the first worker. `on_tally` sees each
+    finished chunk. `on_use` gets the files that the mechanism used, before their tally is returned.
     """
 
     def __init__(
@@ -44,72 +56,66 @@ class WorkerPool:
         subject: Subject,
         executor: Executor | None,
         isolate: bool,
+        on_tally: Callable[[Chunk, Tally], None],
         on_use: Callable[[list[Use]], None] | None = None,
     ) -> None:
-        self._on_use, self._watcher = on_use, Watcher()
-        self._subject, self.executor = subject, executor
-        function = (
-            Composed(subject.function, subject.compose) if subject.compose else subject.function
-        )
-        self._caller = Caller(
-            function, subject.params, sensitive=subject.sensitive, in_worker=False
-        )
+        self.subject, self.executor = subject, executor
+        self._on_tally, self._on_use, self._watcher = on_tally, on_use, Watcher()
+        self._caller, self._token = Caller(subject, in_worker=False), uuid.uuid4().hex
         self.batched = self._caller.batched
         self.isolated = isolate or subject.timeout is not None
         self.workers = [Worker()] if self.isolated else []
-        self.on_executor = False
+        self.on_executor = False  # whether `dispatch` uses the executor, and not the workers
         self.running: dict[Future[Any], tuple[Chunk, Worker | None]] = {}
-        self.failed: Chunk | None = None  # the last one that ended in an error
-        self.on_tally: Callable[[Chunk, Tally], None] = lambda *_: None
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.on_executor or len(self.workers) > self.isolated
 
     def close(self) -> None:
-        self.dismiss(self.workers)
+        self.stop_workers(self.workers)
         if self.executor is not None:
-            guests.end_audit(self._serialized.token)
-            if everywhere := getattr(self.executor, "on_every_worker", None):
-                everywhere(guests.end_audit, self._serialized.token)
+            executors.end_audit(self.executor, self._token)
 
-    def recruit(self, count: int) -> list[Worker]:
-        recruits = [Worker() for _ in range(count)]
-        self.workers += recruits
-        return recruits
+    def start_workers(self, count: int) -> list[Worker]:
+        workers = [Worker() for _ in range(count)]
+        self.workers += workers
+        return workers
 
-    def dismiss(self, workers: list[Worker]) -> None:
+    def stop_workers(self, workers: list[Worker]) -> None:
         self.workers = [worker for worker in self.workers if worker not in workers]
         for worker in workers:
             worker.close()
 
+    def use_one_process(self) -> None:
+        self.on_executor = False
+        self.stop_workers(self.workers[self.isolated :])
+
     def run_locally(self, chunk: Chunk) -> Tally:
-        if not self.isolated:
-            run = partial(self._caller.run, chunk)
-            return self._outcome(chunk, partial(self._watcher.run, run) if self._on_use else run)
-        return self.on_each(self.workers[:1], [chunk])[0][0]
+        if self.isolated:
+            return self.run_on_each(self.workers[:1], [chunk])[0][0]
+        run = partial(self._caller.run, chunk)
+        return self._outcome(chunk, partial(self._watcher.run, run) if self._on_use else run)
 
-    def on_each(self, workers: list[Worker], chunks: list[Chunk]) -> list[list[Tally]]:
-        futures = [
-            [w.submit(run_chunk, self._serialized, chunk) for chunk in chunks] for w in workers
-        ]
-        return [
-            [self._outcome(c, partial(w.result, f)) for c, f in zip(chunks, its, strict=True)]
-            for w, its in zip(workers, futures, strict=True)
-        ]
+    def run_on_each(self, workers: list[Worker], chunks: list[Chunk]) -> list[list[Tally]]:
+        """Every worker runs every chunk."""
+        tasks = [[(self._submit(c, w), c, w) for c in chunks] for w in workers]
+        return [[self._result(*task) for task in its] for its in tasks]
 
-    def by_executor(self, chunk: Chunk) -> Tally:
-        return self._outcome(chunk, partial(_from_executor, self._submit(chunk)))
+    def run_on_executor(self, chunk: Chunk) -> Tally:
+        return self._result(self._submit(chunk, None), chunk, None)
 
     def dispatch(self, chunk: Chunk) -> bool:
-        """Starts the chunk away from this process, if there is room."""
-        if self.on_executor:
-            room = min(max(_CELLS_ON_EXECUTOR // chunk.input.cells, 16), _QUEUED_ON_EXECUTOR)
-            if len(self.running) >= room:
-                return False
-            self.running[self._submit(chunk)] = chunk, None
-            return True
+        """Queues the chunk on the executor or the least busy worker. False if the queue is full."""
         busy = [worker for _, worker in self.running.values()]
-        idlest = min(self.workers, key=busy.count)
-        if busy.count(idlest) >= _QUEUED_PER_WORKER:
+        if self.on_executor:
+            worker = None
+            room = min(max(_CELLS_ON_EXECUTOR // chunk.input.cells, 16), _QUEUED_ON_EXECUTOR)
+        else:
+            worker, room = min(self.workers, key=busy.count), _QUEUED_PER_WORKER
+        if busy.count(worker) >= room:
             return False
-        self.running[idlest.submit(run_chunk, self._serialized, chunk)] = chunk, idlest
+        self.running[self._submit(chunk, worker)] = chunk, worker
         return True
 
     def collect(self) -> Iterator[tuple[Chunk, Tally]]:
@@ -119,69 +125,43 @@ class WorkerPool:
             wait(self.running, timeout=1, return_when=FIRST_COMPLETED)
         for future in done:
             chunk, worker = self.running.pop(future)
-            yield (
-                chunk,
-                self._outcome(chunk, partial(worker.result if worker else _from_executor, future)),
-            )
+            yield chunk, self._result(future, chunk, worker)
 
-    def abandon(self) -> None:
+    def cancel_running(self) -> None:
         if self.on_executor:
             for future in self.running:
                 future.cancel()
         self.running.clear()
 
+    def _submit(self, chunk: Chunk, worker: Worker | None) -> Future[Any]:
+        """No worker means the executor."""
+        if worker:
+            return worker.submit(run_chunk, self._serialized, chunk)
+        assert self.executor is not None
+        return executors.submit(self.executor, self._serialized_for_executor, chunk)
+
+    def _result(self, future: Future[Any], chunk: Chunk, worker: Worker | None) -> Tally:
+        return self._outcome(chunk, partial(worker.result if worker else executors.result, future))
+
     def _outcome(self, chunk: Chunk, result: Callable[[], Tally]) -> Tally:
         try:
             tally = result()
-        except (Fault, UsageError, Overdue) as error:
-            self.failed = chunk
-            if isinstance(error, Overdue):
-                raise TimedOut("A call of the mechanism took too long.", str(error)) from None
-            raise
-        self.on_tally(chunk, tally)
+        except Overdue as error:
+            raise ChunkFailed(chunk, TimedOut("A call took too long.", str(error))) from None
+        except (Fault, UsageError) as error:
+            raise ChunkFailed(chunk, error) from None
+        self._on_tally(chunk, tally)
         used, tally.used = tally.used, []
         if self._on_use:
             self._on_use(used)
         return tally
 
-    def _submit(self, chunk: Chunk) -> Future[Any]:
-        assert self.executor is not None
-        try:
-            return self.executor.submit(guests.run_as_guest, self._serialized_for_executor, chunk)
-        except (BrokenExecutor, RuntimeError) as error:
-            raise Fault("The executor takes no more tasks.", describe_exception(error)) from None
-
     @cached_property
     def _serialized(self) -> SerializedMechanism:
-        return self.pack()
-
-    def pack(self) -> SerializedMechanism:
-        """The mechanism as it is now."""
-        subject = self._subject
-        ways = loaders(subject.function, subject.target)
-        return SerializedMechanism(
-            ways,
-            subject.params,
-            subject.compose,
-            subject.timeout,
-            subject.sensitive,
-            watched=self._on_use is not None,
-        )
+        return SerializedMechanism.of(self.subject, self._on_use is not None, self._token)
 
     @cached_property
     def _serialized_for_executor(self) -> SerializedMechanism:
         """Another machine may lack the target's file, so the function also goes by value."""
-        by_value = loaders(self._subject.function, None) if self._subject.target else []
+        by_value = loaders(self.subject.function, None) if self.subject.target else []
         return replace(self._serialized, loaders=self._serialized.loaders + by_value)
-
-
-def _from_executor(future: Future[Any]) -> Tally:
-    try:
-        outcome = future.result()
-    except (Fault, UsageError):
-        raise
-    except Exception as error:
-        raise Fault("The executor lost a chunk of runs.", describe_exception(error)) from None
-    if isinstance(outcome, Fault | UsageError):
-        raise outcome
-    return outcome

@@ -9,23 +9,22 @@ import sys
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from multiprocessing import resource_tracker
-from typing import Any
+from typing import Any, Self
 
 import loky
 import psutil
 from loky.backend import resource_tracker as loky_tracker
 
 from dpaudit.errors import Fault, UsageError
-from dpaudit.sampling.calling import Caller, Chunk
-from dpaudit.sampling.composition import Composed
+from dpaudit.sampling.calling import Caller, Subject
+from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.descendants import Mark, is_alive
-from dpaudit.sampling.loading import Function, describe_exception
+from dpaudit.sampling.loading import Function, describe_exception, loaders
 from dpaudit.sampling.watchdog import place_of_hang
 from dpaudit.stats.tallies import Tally
 
@@ -46,15 +45,18 @@ _watcher = Watcher()
 
 @dataclass(frozen=True)
 class SerializedMechanism:
-    """A mechanism on its way to another process, which unpacks it once."""
+    """A subject on its way to another process, which unpacks it once for each `token`."""
 
-    loaders: list[Callable[[], Function]]
-    params: dict[str, Any]
-    compose: int | None
-    timeout: float | None
-    sensitive: bool = False
+    loaders: list[Callable[[], Function]]  # ways to get the function, best first
+    fields: dict[str, Any]  # those of `Subject`, but for the function
     watched: bool = False  # whether tallies say which files were used
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    token: str = ""  # identifies the audit
+
+    @classmethod
+    def of(cls, subject: Subject, watched: bool = False, token: str = "") -> Self:
+        """The mechanism in its present state."""
+        fields = {name: value for name, value in vars(subject).items() if name != "function"}
+        return cls(loaders(subject.function, subject.target), fields, watched, token)
 
     def unpack(self) -> Caller:
         problem = "it cannot be pickled, and is not at the top level of a module"
@@ -65,9 +67,8 @@ class SerializedMechanism:
                 raise
             except BaseException as error:  # SystemExit and a Rust panic are no Exception
                 problem = describe_exception(error)
-                continue
-            composed = Composed(function, self.compose) if self.compose else function
-            return Caller(composed, self.params, self.timeout, self.sensitive)
+            else:
+                return Caller(Subject(function, **self.fields))
         raise Unportable("The mechanism could not be loaded in a worker.", problem)
 
 

@@ -1,0 +1,18 @@
+"""What the runs of an audit have shown so far, for sizing and placing the next ones."""
+
+from dataclasses import dataclass
+
+from dpaudit.privacy.inputs import Input
+
+
+@dataclass
+class Observed:
+    runs: int = 0  # of all rounds
+    seconds: float = 0.0  # that those runs took
+    start_seconds: float = 0.0  # to start a process and load the mechanism in it
+    width: int = 0  # columns in the widest output
+    varied_on: Input | None = None  # the latest input on which the outputs varied
+
+    @property
+    def seconds_per_run(self) -> float:
+        return max(self.seconds / self.runs, 1e-9) if self.runs else 0.01
