@@ -126,7 +126,7 @@ def test_without_dask_the_error_names_the_extra(run, monkeypatch):
 
 def test_preparing_an_audit_loads_neither_dask_nor_the_statistics():
     script = (
-        "import sys; from dpaudit.engine.preparing import prepare, Settings\n"
+        "import sys; from dpaudit.audits.preparing import prepare, Settings\n"
         "prepare(lambda data: 0, Settings(epsilon=1, scheduler='tcp://127.0.0.1:0'))\n"
         "print(*{'scipy', 'pandas', 'statsmodels', 'sklearn', 'distributed'} & set(sys.modules))"
     )
