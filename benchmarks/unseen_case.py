@@ -10,7 +10,7 @@ import numpy as np
 
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.neighbors import Relation
-from dpaudit.stats.counts import Counts
+from dpaudit.stats.evidence import Counts
 
 COUNTING_SHARE = 0.7
 BATCH = 2_000

@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dpaudit.audits.api import audit as audit
     from dpaudit.audits.canaries import audit_canaries as audit_canaries
-    from dpaudit.audits.preparing import audit as audit
     from dpaudit.audits.samples import audit_samples as audit_samples
+    from dpaudit.audits.several import sweep as sweep
     from dpaudit.errors import UsageError as UsageError
     from dpaudit.privacy.accounting import as_claim as as_claim
     from dpaudit.privacy.claims import ZCDP as ZCDP
@@ -26,15 +27,16 @@ if TYPE_CHECKING:
     from dpaudit.report.frames import to_dataframe as to_dataframe
     from dpaudit.report.pages import to_html as to_html
     from dpaudit.result import Result as Result
-    from dpaudit.result.model import Finding as Finding
     from dpaudit.sampling.composition import compose as compose
+    from dpaudit.stats.witness import Finding as Finding
     from dpaudit.testing import assert_private as assert_private
 
 # Names load on first use, so that workers, `--help` and the pytest plugin import next to nothing.
 _EXPORTS = {
+    "audits.api": ["audit"],
     "audits.canaries": ["audit_canaries"],
-    "audits.preparing": ["audit"],
     "audits.samples": ["audit_samples"],
+    "audits.several": ["sweep"],
     "errors": ["UsageError"],
     "privacy.accounting": ["as_claim"],
     "privacy.claims": ["ApproxDP", "Claim", "GaussianDP", "PrivacyProfile", "PureDP", "ZCDP"],
@@ -44,8 +46,8 @@ _EXPORTS = {
     "report.frames": ["to_dataframe"],
     "report.pages": ["to_html"],
     "result": ["Result"],
-    "result.model": ["Finding"],
     "sampling.composition": ["compose"],
+    "stats.witness": ["Finding"],
     "testing": ["assert_private"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -3,8 +3,6 @@
 import difflib
 from collections.abc import Iterable
 
-INTERRUPTED = "The audit was interrupted."
-
 
 class UsageError(ValueError):
     """Wrong usage or input (exit 2). The message names the cause and the fix."""
@@ -28,6 +26,17 @@ class Fault(Exception):
 
 class Dependent(Fault):
     """The runs are not independent and identically distributed, so no bound on them holds."""
+
+
+class Interrupted(Fault):
+    """Ctrl-C or its kin ended the audit."""
+
+    def __init__(self, message: str = "The audit was interrupted.", detail: str = "") -> None:
+        super().__init__(message, detail)
+
+
+class Unreadable(Fault):
+    """Part of the output could not be read."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from dpaudit.errors import INTERRUPTED, UsageError
+from dpaudit.errors import UsageError
 from dpaudit.support.redaction import echo, hiding_data, vouched
 
 if TYPE_CHECKING:
@@ -37,11 +37,18 @@ def assert_private(
 ) -> "Result":
     """Audit a mechanism, and raise AssertionError unless the verdict is "no violation found".
 
-    The keywords are those of `dpaudit.audit`. A correct mechanism is accused with probability at
-    most `false_alarm_rate`, 10⁻⁶ by default. Passing is evidence, and no proof of privacy.
+    Passing is evidence, and no proof of privacy.
+
+    Args:
+        mechanism: As for `audit`.
+        false_alarm_rate: The most probability of accusing a correct mechanism. By default 10⁻⁶.
+        **keywords: Those of `audit`.
+
+    Example:
+        >>> result = dpaudit.assert_private("geometric", runs=50_000, seed=1)
     """
     __tracebackhide__ = True
-    from dpaudit.audits.preparing import audit
+    from dpaudit.audits.api import audit
     from dpaudit.result import words
 
     harness = harnesses[-1]
@@ -49,7 +56,7 @@ def assert_private(
     if harness.overrides.keys() & {"runs", "time"}:
         keywords |= {"runs": None, "time": None}
     result = audit(mechanism, **harness.defaults | keywords | harness.overrides)
-    if INTERRUPTED in (result.reason, *result.notes):
+    if result.interrupted:
         raise KeyboardInterrupt  # Ctrl-C is meant for the whole suite
     rows = harness.observe(result)
     if result.verdict == "no_violation_found":

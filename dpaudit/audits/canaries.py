@@ -1,23 +1,21 @@
 """An audit of one training run, from canaries that were each included by a fair coin."""
 
-import math
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from dpaudit.audits.concluding import largest_bounds, versions
-from dpaudit.audits.recorded import command_for, settings_and_claim
+from dpaudit.audits.recorded import settings_and_claim, spec_for
+from dpaudit.audits.settings import DEFAULT_CONFIDENCE, checking_keywords
 from dpaudit.errors import UsageError
 from dpaudit.files import reading
 from dpaudit.files.recordings import Recording, load
-from dpaudit.privacy.claims import AnyClaim
-from dpaudit.privacy.neighbors import Recorded
 from dpaudit.result import Result
-from dpaudit.stats.canary_power import Power, above_chance
-from dpaudit.stats.counts import Guesses
+from dpaudit.stats import power
+from dpaudit.stats.canary_power import CanaryDesign, above_chance
+from dpaudit.stats.evidence import Guesses
 from dpaudit.stats.one_run import OneRunTest
 from dpaudit.support.redaction import hiding_data
 
@@ -29,50 +27,62 @@ _EXACTLY_HALF = (
 
 
 @hiding_data
-def audit_canaries(canaries: Any, scores: Any = None, /, **keywords: Any) -> Result:
-    """Test an ε, (ε, δ) or μ claim about one training run.
+@checking_keywords
+def audit_canaries(
+    canaries: Any,
+    scores: Any = None,
+    /,
+    *,
+    claim: Any = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    mu: float | None = None,
+    rho: float | None = None,
+    ideal_arithmetic: bool = False,
+    confidence: float = DEFAULT_CONFIDENCE,
+    seed: int | None = None,
+    encoding: str | None = None,
+    public_data: bool = False,
+) -> Result:
+    """Test an ε, (ε, δ) or μ claim about one training run, whose canaries each had a fair coin.
 
-    Give a file or a table with the columns `included` and `score`, or those two as arrays. A higher
-    score means likelier to be included. The keywords are the claim's, `confidence`, `seed`,
-    `encoding` and `public_data`. Without the last, no error quotes a cell.
+    The keywords are as for `audit`. Without `public_data`, no error quotes a cell.
+
+    Args:
+        canaries: A path or a table with the columns `included` and `score`, or the first of them.
+        scores: The second, if they are given as arrays. Higher means likelier to be included.
+
+    Example:
+        >>> rng = numpy.random.default_rng(1)
+        >>> included = rng.random(5000) < 0.5
+        >>> dpaudit.audit_canaries(included, rng.normal(2 * included), mu=1, seed=1).verdict
+        'violated'
     """
-    settings, claim = settings_and_claim(keywords)
-    _require_testable(claim)
+    settings, claim = settings_and_claim(locals(), "canaries", "scores")
+    if claim.measure not in OneRunTest(0, claim, settings.alpha).tests:
+        raise UsageError(
+            "Canaries test ε, (ε, δ) or μ, not {}. That claim implies --epsilon {!r} --delta {!r}: "
+            "test that, or --mu if the noise is Gaussian and nothing is sampled.".format(
+                claim, *claim.implied_point()
+            )
+        )
     table = canaries if scores is None else {"included": canaries, "score": scores}
-    recording = load(table, "canaries", encoding=settings.encoding, sensitive=settings.sensitive)
+    recording = load(table, "canaries", encoding=encoding, sensitive=settings.sensitive)
     included, scores = _columns(recording)
-    seed, alpha = settings.seed_or_fresh(), 1 - settings.confidence
-    result = Result(
-        name=recording.name,
-        verdict="inconclusive",
-        reason="Every canary has the same score, so nothing was tested. Check how they are scored.",
-        claim=claim,
-        neighbors=Recorded(files=(recording.name,), sha256=(recording.sha256,)),
-        confidence=float(settings.confidence),
-        runs=1,
-        seed=seed,
-        findings=(),  # a finding's four counts are of independent runs, and canaries are not that
-        notes=(_EXACTLY_HALF,) if 2 * included.sum() == len(included) >= 100 else (),
-        sensitive=recording.sensitive,
-        versions=versions(),
-        **largest_bounds((), claim),
-    )
-    if scores.min() < scores.max():
-        result = _judged(result, OneRunTest(len(scores), claim, alpha), included, scores)
-    return replace(result, command=command_for("canaries", [recording], result))
-
-
-def _require_testable(claim: AnyClaim) -> None:
-    if claim.measure in ("epsilon", "mu"):
-        return
-    epsilon, delta = claim.point
-    if claim.measure == "rho":  # Bun and Steinke (2016), Proposition 1.3
-        delta = 1e-5
-        epsilon = claim.limit + 2 * math.sqrt(claim.limit * math.log(1 / delta))
-    raise UsageError(
-        f"Canaries test ε, (ε, δ) or μ, not {claim}. That claim implies --epsilon {epsilon!r} "
-        f"--delta {delta!r}: test that, or --mu if the noise is Gaussian and nothing is sampled."
-    )
+    spec = spec_for("canaries", [recording], settings, claim)
+    notes = (_EXACTLY_HALF,) if 2 * included.sum() == len(included) >= 100 else ()
+    # It has no finding: those are four counts of independent runs, and canaries are not that.
+    result = partial(spec.result, (), runs=1, notes=notes)
+    if scores.min() == scores.max():
+        return result(
+            "Every canary has the same score, so nothing was tested. Check how they are scored."
+        )
+    test = OneRunTest(len(scores), claim, spec.alpha)
+    outcomes, design = test.play(included, scores, spec.seed), CanaryDesign.of(test, scores)
+    bounds, best = test.bounds(outcomes)
+    shown = design.share_shown(outcomes) if above_chance(outcomes) else 0
+    detectable = power.detectable(claim, design, shown)
+    return result(_why_no_pass(design, outcomes), guesses=best, detectable=detectable, **bounds)
 
 
 def _columns(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
@@ -89,36 +99,23 @@ def _columns(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
     return included, scores
 
 
-def _judged(result: Result, game: OneRunTest, included: np.ndarray, scores: np.ndarray) -> Result:
-    outcomes, power = game.play(included, scores, result.seed), Power.of(game, scores)
-    lower, best = game.bounds(outcomes)
-    result = replace(result, guesses=best, **lower)
-    if above_chance(outcomes):
-        result = replace(result, detectable=power.detectable(outcomes))
-    if result.bound > game.claim.limit:
-        return replace(result, verdict="violated", reason=None)
-    if reason := _why_no_pass(power, outcomes):
-        return replace(result, reason=reason)
-    return replace(result, verdict="no_violation_found", reason=None)
-
-
-def _why_no_pass(power: Power, outcomes: list[Guesses]) -> str | None:
+def _why_no_pass(design: CanaryDesign, outcomes: list[Guesses]) -> str | None:
     """Guarantee 4."""
-    game, claim, everything = power.game, power.game.claim, outcomes[0]
+    test, claim, everything = design.test, design.test.claim, outcomes[0]
     if stats.binom.cdf(everything.correct, everything.guesses, 0.5) < _MISFIRE:
         return (
             "Included canaries have the lower scores, so the guesses were the wrong way round. "
             "Make a higher score mean likelier to be included: negate a loss."
         )
-    if not power.catches_twice_the_claim():
+    if not power.suffices(claim, design):
         miss = f"would probably miss even a training with twice the claimed {claim.symbol}."
-        if Power.of(game, np.arange(game.canaries)).catches_twice_the_claim():
+        if power.suffices(claim, CanaryDesign.of(test, np.arange(test.canaries))):
             return (
                 f"So many scores are tied that the guesses {miss} Score the canaries more finely, "
                 "or plant more."
             )
-        reason = f"{game.canaries:,} canaries are too few: they {miss} Plant more canaries."
-        if claim.point[1] > game.alpha / 100:
+        reason = f"{test.canaries:,} canaries are too few: they {miss} Plant more canaries."
+        if claim.point[1] > test.alpha / 100:
             reason += " No number is enough once δ nears 1 − confidence: test a smaller δ, or μ."
         return reason
     if not above_chance(outcomes):

@@ -4,86 +4,87 @@ No α is spent until something promises a violation, so an honest mechanism seld
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import ndtri
 
+from dpaudit.audits.rounds import Rounds
 from dpaudit.search import proposals
 from dpaudit.search.proposals import Proposal
-from dpaudit.search.race import Race
-from dpaudit.stats.certify import Certifier, Look, SequentialTest
+from dpaudit.stats import spending
+from dpaudit.stats.certify import Look, SequentialTest
+from dpaudit.stats.tallies import Request, Tally
 
-_ALL_CHASES = 0.9  # of α
 _LOOKS = 0.85 * 1.3 ** np.arange(6)  # in units of the runs that the event seems to need
-_PATIENCE = 3  # an event that needs more than so many times its evidence is worth improving first
 _GROWTH = 1.25
-_SEPARATION = 2.5  # standard errors between the two rates, with one pair in the race
+
+
+class Stopped(Exception):
+    """A violation is certified, and the caller asked to stop there."""
 
 
 class EarlyStopping:
-    def __init__(self, race: Race, certifier: Certifier, ignored: Sequence[str]) -> None:
-        self._race, self._certifier, self._ignored = race, certifier, ignored
-        self._alpha, self._opened = certifier.unspent * _ALL_CHASES, 0
+    """It does nothing unless the audit is to stop early."""
 
-    def consider(
-        self, most: float, open_trial: Callable[[Proposal, Sequence[int], list[Look]], None]
-    ) -> None:
-        """Open a trial, if an event promises a violation sooner than those that are open."""
-        alpha = self._alpha / (self._opened + 1) / (self._opened + 2)  # these sum to 1
-        z = float(-ndtri(alpha / len(_LOOKS) / 2))
-        self._drop_hopeless()
-        waiting = min(
-            (self._still_needs(trial) for trial in self._certifier.trials), default=math.inf
-        )
-        need, proposal = self._quickest(z)
+    def __init__(self, rounds: Rounds) -> None:
+        self._rounds, self._race, self._certifier = rounds, rounds.race, rounds.certifier
+        self._opened = 0
+
+    def draw(self, requests: Sequence[Request]) -> list[list[Tally]]:
+        tallies = self._rounds.draw(requests)
+        if self._rounds.spec.stop_early and self._rounds.violated:
+            raise Stopped
+        return tallies
+
+    def follow(self) -> None:
+        """Runs go to the pairs of the open tests until none is left."""
+        race, certifier = self._race, self._certifier
+        while self._rounds.spec.stop_early and self._update_tests():
+            if self._rounds.source.clock.search_is_over():
+                certifier.close(*certifier.tests)
+                return
+            inputs = dict.fromkeys(data for test in certifier.tests for data in test.pair.inputs)
+            # To the next look, or to the next chance to learn.
+            due, held = min(test.due[0] for test in certifier.tests), min(map(race.held, inputs))
+            step = max(int(held * (_GROWTH - 1)) + 8, sum(certifier.tests[0].runs[0]) // 4)
+            runs = due if due < 2 * step else step
+            room = race.most_an_input - runs
+            self.draw([Request(data, runs, keep=race.held(data) <= room) for data in inputs])
+            race.learn()
+
+    def _update_tests(self) -> bool:
+        """Close hopeless tests, and open one if an event promises a violation sooner than the
+        others. Tells whether any is open."""
+        rounds, certifier = self._rounds, self._certifier
+        needs = {test: self._still_needs(test) for test in certifier.tests}
+        tried = (test for test in needs if len(test.looks) <= len(_LOOKS) - 2)
+        certifier.close(*(test for test in tried if needs[test] == math.inf))
+        alpha = spending.for_early_stopping(rounds.budget.alpha, self._opened + 1)
+        z = _standard_errors(spending.equally(alpha, len(_LOOKS)))
+        need, proposal = proposals.quickest(self._race, z, rounds.spec.known_leaks)
+        most = (rounds.left - rounds.budget.runs / 2) / 6
+        waiting = min(needs.values(), default=math.inf)
         if proposal is not None and need < 0.6 * waiting and need * _LOOKS[1] <= most:
             totals = np.unique(np.ceil(np.minimum(need * _LOOKS, most)).astype(int)).tolist()
-            looks = [Look((total, total), (alpha / len(totals),)) for total in totals]
-            open_trial(proposal, [proposal.forecast.rung], looks)
+            looks = [Look((n, n), (spending.equally(alpha, len(totals)),)) for n in totals]
+            rounds.open(proposal, [proposal.forecast.rung], looks)
             self._opened += 1
+        return bool(certifier.tests)
 
-    def _quickest(self, z: float) -> tuple[float, Proposal | None]:
-        race = self._race
-        field = proposals.contenders(race, each=4)
-        # The more pairs there are, the larger the lead that one has by chance.
-        separation = _SEPARATION + math.sqrt(2 * math.log(len(race.arms)))
-        quickest: tuple[float, Proposal | None] = math.inf, None
-        for proposal in (*field, *proposals.others(race, field)):
-            counts = proposal.candidate.counts.smoothed()
-            if proposal.kind in self._ignored or proposal.forecast.separation < separation:
-                continue
-            need, forecast = race.forecaster.quickest(counts, z, _PATIENCE * counts.trials.min())
-            if forecast is not None and need < quickest[0] and forecast.separation > separation:
-                candidate = replace(proposal.candidate, counts=counts, forecast=forecast)
-                quickest = need, replace(proposal, candidate=candidate)
-        return quickest
-
-    def _still_needs(self, trial: SequentialTest) -> float:
+    def _still_needs(self, test: SequentialTest) -> float:
         """Runs a side until the look that would pass, if the rates stay as they seem now."""
-        proposal: Proposal = trial.origin
-        done = sum(trial.runs[0])
+        proposal: Proposal = test.origin
+        done = sum(test.runs[0])
         prior = proposal.candidate.counts.trials[:, proposal.forecast.rung].min() / 2
-        hits = np.array([np.sum(side) for side in trial.hits])
+        hits = np.array([np.sum(side) for side in test.hits])
         p, q = (hits + prior * proposal.rates[:, proposal.forecast.rung]) / (done + prior)
-        for look in trial.looks:
-            z = float(-ndtri(look.alphas[0] / 2))
+        for look in test.looks:
+            z = _standard_errors(look.alphas[0])
             if self._race.forecaster.refutes(p, q, look.trials[0], z):
                 return look.trials[0] - done
         return math.inf
 
-    def _drop_hopeless(self) -> None:
-        """Their α is lost, not returned: it was at stake for as long as they might have passed."""
-        for trial in list(self._certifier.trials):
-            if len(trial.looks) <= len(_LOOKS) - 2 and self._still_needs(trial) == math.inf:
-                self._certifier.trials.remove(trial)
 
-    def next_runs(self) -> int:
-        """For each input of the open trials: to the next look, or to the next chance to learn."""
-        held = min(
-            self._race.held(d) for trial in self._certifier.trials for d in trial.pair.inputs
-        )
-        due = min(trial.due[0] for trial in self._certifier.trials)
-        step = max(int(held * (_GROWTH - 1)) + 8, sum(self._certifier.trials[0].runs[0]) // 4)
-        return due if due < 2 * step else step
+def _standard_errors(alpha: float) -> float:
+    return float(-ndtri(alpha / 2))

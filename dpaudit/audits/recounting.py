@@ -1,52 +1,29 @@
-"""Counts a stored witness on fresh runs, and says what such counts can show."""
+"""Counts stored witnesses on fresh runs, for a replay and for the gate."""
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-from scipy.special import ndtri
-
+from dpaudit.audits.aligning import restored
 from dpaudit.audits.auditing import Audit
-from dpaudit.audits.concluding import largest_bounds
-from dpaudit.errors import UsageError
-from dpaudit.outputs.events import Event
-from dpaudit.privacy import bounds
-from dpaudit.privacy.claims import Claim
-from dpaudit.privacy.inputs import Input, Kind, Pair
-from dpaudit.result import Result
-from dpaudit.result.model import Finding
+from dpaudit.audits.shortfalls import require_signal
+from dpaudit.errors import Dependent, Fault, UsageError
+from dpaudit.privacy.inputs import Input, Pair
 from dpaudit.sampling import secrecy
-from dpaudit.sampling.pool.cluster import executor_for
 from dpaudit.sampling.sampler import Sampler
-from dpaudit.stats import intervals
 from dpaudit.stats.certify import Certifier, Look
-from dpaudit.stats.counts import Counts
-from dpaudit.stats.tallies import Ladder, Request, require_signal
-from dpaudit.support import plain
+from dpaudit.stats.evidence import Counts
+from dpaudit.stats.tallies import Ladder, Request
+from dpaudit.stats.witness import Finding, Witness
+from dpaudit.support import interrupts, plain
 
 _EXAMINED = 8
+Stored = TypeVar("Stored", bound=Witness)
 
 
-class Stored(Protocol):
-    """A finding of a result, or a witness of a baseline."""
-
-    @property
-    def kind(self) -> Kind: ...
-    @property
-    def change(self) -> str: ...
-    @property
-    def pair(self) -> tuple[Any, Any] | None: ...
-    @property
-    def event(self) -> Event | None: ...
-    @property
-    def event_words(self) -> str | None: ...
-
-
-@dataclass(frozen=True)
-class Recount:
+class Recount(NamedTuple):
     counts: Counts  # in the stored order
     finding: Finding  # turned the other way if only that violates the claim
 
@@ -56,36 +33,61 @@ class Recount:
         return sum(self.counts.hits) in (0, sum(self.counts.trials))
 
 
-@contextlib.contextmanager
-def fresh_sampler(audit: Audit, purpose: str, *, isolate: bool = False) -> Iterator[Sampler]:
-    """Its runs are not those of a search, even one with the same seed (guarantee 2)."""
-    digest = hashlib.blake2b(f"{purpose} {audit.seed}".encode(), digest_size=16).digest()
-    with executor_for(audit.settings.scheduler, audit.settings.executor) as executor:
-        settings = replace(audit.settings, scheduler=None, executor=executor)
-        reseeded = replace(audit, seed=int.from_bytes(digest), settings=settings)
-        with reseeded.sampler(isolate=isolate) as sampler:
-            yield sampler
+@dataclass(frozen=True)
+class Recounts(Generic[Stored]):
+    outcomes: list[tuple[Stored, Recount | Fault]]  # fewer than the witnesses, if interrupted
+    interrupted: bool
+    runs: int
+    notes: list[str]
+    repeatable: bool
 
 
-def holds_opaque(value: Any) -> bool:
-    """Whether storing this value loses part of it."""
-    return "{'$opaque':" in repr(plain.encode(value))
+def recount(
+    audit: Audit,
+    purpose: str,
+    plan: Sequence[tuple[Stored, tuple[int, int]]],
+    alpha: float,
+    *,
+    isolate: bool = False,
+) -> Recounts[Stored]:
+    """Each witness on so many runs, with this α for each. Ctrl-C is held from the end of the runs.
+
+    The runs are not those of a search or of another `purpose`, even with one seed (guarantee 2).
+    """
+    digest = hashlib.blake2b(f"{purpose} {audit.spec.seed}".encode(), digest_size=16).digest()
+    outcomes: list[tuple[Stored, Recount | Fault]] = []
+    interrupted = False
+    with audit.changed(seed=int.from_bytes(digest)).sampler(isolate) as sampler:
+        for witness, trials in plan:
+            try:
+                outcomes.append((witness, _count(sampler, audit, witness, trials, alpha)))
+            except Dependent as fault:  # it voids what was counted before, too
+                outcomes = [(each, fault) for each, _ in plan]
+                break
+            except Fault as fault:
+                outcomes.append((witness, fault))
+            except KeyboardInterrupt:  # what was counted before still stands
+                interrupted = True
+                break
+            except UsageError as error:  # it must not cost a violation
+                if not any(
+                    isinstance(now, Recount) and now.finding.violated for _, now in outcomes
+                ):
+                    raise
+                outcomes.append((witness, Fault(str(error))))
+        interrupts.hold()
+    return Recounts(outcomes, interrupted, sampler.drawn, sampler.notes, sampler.repeatable)
 
 
-def _inputs(audit: Audit, pair: tuple[Any, Any]) -> tuple[Input, Input]:
-    """In the relation's own type: stored strings have lost their common width (guarantee 5)."""
-    return audit.inputs_from([audit.relation.as_input(data) for data in pair])
-
-
-def why_not_covered(audit: Audit, witness: Stored) -> str | None:
+def why_not_covered(audit: Audit, witness: Witness) -> str | None:
     """Why this audit does not cover the witness, if it does not."""
     assert witness.pair is not None
-    if witness.kind == "float-bits" and audit.claim.ideal_arithmetic:
+    if witness.kind == "float-bits" and audit.spec.claim.ideal_arithmetic:
         return "the claim is about real numbers"
-    if holds_opaque(witness.pair):
+    if plain.holds_opaque(witness.pair):
         return "its inputs hold objects that JSON cannot store"
     try:
-        inputs = set(_inputs(audit, witness.pair))
+        inputs = set(inputs_of(audit, witness.pair))
     except UsageError as error:
         return str(error).rstrip(".")
     if len(inputs) < 2:
@@ -94,82 +96,43 @@ def why_not_covered(audit: Audit, witness: Stored) -> str | None:
         given = any(inputs == set(pair.inputs) for pair in audit.pairs)
         return None if given else "its inputs are not among the given pairs"
     try:
-        return audit.relation.why_not_neighbors(*witness.pair)
+        return audit.spec.neighbors.why_not_neighbors(*witness.pair)
     except (TypeError, ValueError):
-        return f"its inputs do not fit {audit.relation}"
+        return f"its inputs do not fit {audit.spec.neighbors}"
 
 
-def recount(
-    sampler: Sampler, audit: Audit, witness: Stored, trials: tuple[int, int], alpha: float
+def inputs_of(audit: Audit, pair: tuple[Any, Any]) -> tuple[Input, Input]:
+    """Raises UsageError if it is no pair of this audit's table."""
+    if audit.table is None:
+        return restored(pair, audit.spec.neighbors, audit.pairs)
+    from dpaudit.audits.tables import given_pair
+
+    return given_pair(audit.table, *pair).inputs
+
+
+def _count(
+    sampler: Sampler, audit: Audit, witness: Witness, trials: tuple[int, int], alpha: float
 ) -> Recount:
     """Raises Fault where the runs can support no verdict on this witness."""
-    if not audit.subject.sensitive:
-        return _recount(sampler, audit, witness, trials, alpha)
-    # An earlier version may have stored the witness of inputs that now count as sensitive.
-    with secrecy.withholding(usage_errors=False):
-        now = _recount(sampler, audit, witness, trials, alpha)
-    return replace(now, finding=replace(now.finding, pair=None, event=None, event_words=None))
-
-
-def _recount(
-    sampler: Sampler, audit: Audit, witness: Stored, trials: tuple[int, int], alpha: float
-) -> Recount:
     assert witness.pair is not None and witness.event is not None
-    claim, event = audit.claim, witness.event
-    pair = Pair(*_inputs(audit, witness.pair), witness.change, witness.kind)
-    if not event.above:  # a ladder counts the runs above a threshold
-        pair, trials = pair.swapped(), (trials[1], trials[0])
-    sampler.budget = sampler.drawn + sum(trials)
-    sampler.examine(pair.first, _EXAMINED)
-    certifier = Certifier(sampler, claim, alpha)
-    certifier.open(pair, Ladder(event.score, (event.threshold,)), [Look(trials, (alpha,))])
-    first, second = certifier.draw(list(map(Request, pair.inputs, trials)))
-    certificate = certifier.certificates[0]
-    counts = certificate.ladder[0] if event.above else certificate.ladder[0].complement()
-    if certificate.bound <= claim.limit:
-        require_signal(first + second, f"the {witness.kind} witness")
-    turned = counts.bound(claim) <= claim.limit < certificate.bound
-    shown = counts.complement() if turned else counts
-    finding = Finding(
-        kind=witness.kind,
-        violated=certificate.bound > claim.limit,
-        pair=(witness.pair[1], witness.pair[0]) if turned else witness.pair,
-        change=witness.change,
-        event=event.complement() if turned else event,
-        event_words=f"anything but: {witness.event_words}" if turned else witness.event_words,
-        hits=shown.hits,
-        trials=shown.trials,
-        alpha=alpha,
-        **shown.lower_bounds(claim),
+    claim, event, sensitive = audit.spec.claim, witness.event, audit.spec.sensitive
+    # An earlier version may have stored the witness of inputs that now count as sensitive.
+    with secrecy.withholding(usage_errors=False) if sensitive else contextlib.nullcontext():
+        pair = Pair(*inputs_of(audit, witness.pair), witness.change, witness.kind)
+        if not event.above:  # a ladder counts the runs above a threshold
+            pair, trials = pair.swapped(), (trials[1], trials[0])
+        sampler.budget = sampler.drawn + sum(trials)
+        sampler.examine(pair.first, _EXAMINED)
+        certifier = Certifier(sampler, claim, alpha)
+        certifier.open(pair, Ladder(event.score, (event.threshold,)), [Look(trials, (alpha,))])
+        first, second = certifier.draw(list(map(Request, pair.inputs, trials)))
+    best = certifier.certified[0].finding
+    if not best.violated:
+        require_signal(sampler, first + second, f"the {witness.kind} witness")
+    counts = (
+        best.counts if best.event and best.event.above == event.above else best.counts.complement()
     )
-    return Recount(counts, finding)
-
-
-def result_of(audit: Audit, findings: list[Finding], runs: int, reason: str | None) -> Result:
-    """Recounted witnesses as a result. A violation outranks a `reason` for no verdict."""
-    violated = any(f.violated and f.kind not in audit.settings.known_leaks for f in findings)
-    return replace(
-        audit.without_verdict(""),
-        verdict="violated" if violated else "inconclusive" if reason else "no_violation_found",
-        reason=None if violated else reason,
-        findings=tuple(findings),
-        runs=runs,
-        **largest_bounds(findings, audit.claim),
-    )
-
-
-def likely_bound(
-    claim: Claim,
-    rates: tuple[bounds.Numbers, bounds.Numbers],
-    trials: tuple[bounds.Numbers, bounds.Numbers],
-    alpha: float,
-    chance: float,
-) -> np.ndarray:
-    """The lower bound that an event of these rates reaches with about this chance. For planning."""
-    z = ndtri(chance)  # on both sides at once, which errs towards too little power
-    p, q, n, m = np.broadcast_arrays(*rates, *trials)
-    x = np.clip(np.floor(n * p - z * np.sqrt(n * p * (1 - p))), 0, n)
-    y = np.clip(np.ceil(m * q + z * np.sqrt(m * q * (1 - q))), 0, m)
-    return claim.bound(
-        intervals.clopper_pearson(x, n, alpha)[0], intervals.clopper_pearson(y, m, alpha)[1]
-    )
+    finding = Finding.of(replace(witness, evidence=counts), claim)
+    if best.violated and not finding.violated:
+        finding = Finding.of(finding.turned(), claim)
+    return Recount(counts, finding.withheld() if sensitive else finding)

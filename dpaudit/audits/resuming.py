@@ -1,43 +1,41 @@
 """Which checkpoint belongs to an audit, and what becomes of it."""
 
 import contextlib
-import hashlib
 import inspect
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dpaudit.audits.concluding import versions
-from dpaudit.errors import INTERRUPTED, UsageError
+from dpaudit.audits.spec import Spec, versions
+from dpaudit.errors import UsageError
 from dpaudit.files import checkpoints
-from dpaudit.privacy.inputs import Input
 from dpaudit.result import Result
 from dpaudit.sampling.checkpoint import Checkpoint
 from dpaudit.sampling.dependencies import Watcher, uses_of
 from dpaudit.sampling.program import Program
 from dpaudit.sampling.sampler import Sampler, Unresumable
-from dpaudit.support import plain
-
-if TYPE_CHECKING:
-    from dpaudit.audits.auditing import Audit
 
 
 @contextlib.contextmanager
-def checkpoint_for(audit: "Audit", *, must_exist: bool) -> Iterator[Checkpoint]:
+def checkpoint_for(
+    spec: Spec, function: Callable[..., Any], *, must_exist: bool
+) -> Iterator[Checkpoint]:
     """The checkpoint of a finished audit goes at the end of the block, unless it is `wanted`."""
-    sensitive = audit.subject.sensitive
-    checkpoint = Checkpoint(_name(audit), _basis(audit), audit.seed, sensitive=sensitive)
+    sensitive = spec.sensitive
+    checkpoint = Checkpoint(spec.key, _basis(spec), spec.seed, sensitive=sensitive)
     try:
-        if audit.settings.resume and not checkpoint.resume() and must_exist:
+        if spec.given.resume and not checkpoint.resume() and must_exist:
             raise UsageError(
                 "There is no audit to resume. Give the same command in the same folder; only "
                 "--jobs, --scheduler, --timeout and the output flags may differ. An audit whose "
                 "result was saved, or that was killed in its first seconds, leaves no checkpoint."
             )
-        checkpoint.note(Watcher().modules() + uses_of(_sources(audit, checkpoint.resumed)))
+        checkpoint.note(
+            Watcher().modules() + uses_of(_sources(spec.target, function, checkpoint.resumed))
+        )
         yield checkpoint
         if checkpoint.result is not None and not checkpoint.wanted:
             checkpoint.discard()
@@ -68,7 +66,7 @@ def settle(checkpoint: Checkpoint, sampler: Sampler, result: Result) -> Result:
     if checkpoint.resumed:
         note = f"Resumed after {sampler.recalled:,} runs, with the same error budget."
         result = replace(result, notes=(*result.notes, note))
-    if not (sampler.cut_short or INTERRUPTED in (result.reason, *result.notes)):
+    if not (sampler.cut_short or result.interrupted):
         with contextlib.suppress(Exception):  # saving it will say why, once the verdict is shown
             checkpoint.finish(result.to_json())
     elif checkpoint.keep():
@@ -77,48 +75,21 @@ def settle(checkpoint: Checkpoint, sampler: Sampler, result: Result) -> Result:
     return result
 
 
-def _name(audit: "Audit") -> str:
-    """All that a command says, short of where its runs are made and how long one may take."""
-    settings, table = audit.settings, audit.table
-    relation: Any = audit.relation
-    if table is not None:
-        path = settings.data if isinstance(settings.data, str | os.PathLike) else ""
-        rows = table.relation
-        relation = os.fspath(path), rows.change, rows.unit, rows.public, table.domains, table.finite
-    said = (
-        (os.getcwd(), audit.name, audit.target, _key(audit.subject.params)),
-        (audit.claim, relation, audit.subject.compose, settings.confidence, settings.seed),
-        (settings.runs, settings.time, settings.stop_early, sorted(settings.known_leaks)),
-        (_key(settings.pair), settings.encoding),
-    )
-    return hashlib.blake2b(ascii(said).encode(), digest_size=16).hexdigest()
-
-
-def _key(value: Any) -> str:
-    """Of the whole value, where `plain.encode` has only the start of an object's repr."""
-    try:
-        return Input(value).key
-    except Exception:  # pickling raises anything
-        return ascii((plain.encode(value), value))
-
-
-def _basis(audit: "Audit") -> dict[str, str]:
+def _basis(spec: Spec) -> dict[str, str]:
     basis = {f"the version of {name}": version for name, version in versions().items()}
-    if audit.table is not None:
-        basis["the table"] = audit.table.relation.sha256
-    return basis
+    table = getattr(spec.neighbors, "sha256", None)
+    return basis | ({"the table": table} if table else {})
 
 
-def _sources(audit: "Audit", resumed: bool) -> list[Path]:
-    function = audit.subject.function
+def _sources(target: str | None, function: Callable[..., Any], resumed: bool) -> list[Path]:
     if isinstance(function, Program):
         return [] if resumed else function.files
-    if audit.target is None and "<" in getattr(function, "__qualname__", "<"):
+    if target is None and "<" in getattr(function, "__qualname__", "<"):
         raise UsageError(
             "resume must recognise the mechanism in a later process. Define it at the top level "
             "of a file, and give its settings as params."
         )
-    files = [(audit.target or "").rpartition(":")[0]]
+    files = [(target or "").rpartition(":")[0]]
     with contextlib.suppress(TypeError):
         files.append(inspect.getfile(inspect.unwrap(function)))
     return [Path(file).resolve() for file in files if os.path.isfile(file)]

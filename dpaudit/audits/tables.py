@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpaudit.audits.settings import RELATION_KEYS, Settings
+from dpaudit.audits.settings import Settings
 from dpaudit.errors import UsageError
 from dpaudit.files.reading import find_column, read_table, sha256_of
 from dpaudit.privacy.domains import Domain
@@ -28,9 +28,8 @@ def table_for(settings: Settings, registered: Any, used: tuple[str, ...] = ()) -
     """
     declared = registered if settings.neighbors is None else settings.neighbors
     change = _change(declared)
-    for key in RELATION_KEYS:
-        value = getattr(settings, key)
-        if key not in ("finite", "fields") and value is not None and value is not False:
+    for key in settings.relation_flags:
+        if key not in ("finite", "fields"):
             raise UsageError(
                 f"--{key.replace('_', '-')} does not apply to a table. Declare the values of a "
                 "column with --field COLUMN=LO..HI or --field COLUMN=A,B,C."

@@ -9,7 +9,7 @@ import typer
 from dpaudit.cli import flags as shared
 from dpaudit.cli import terminal
 from dpaudit.cli.exits import finish_uninterrupted, interrupts_held
-from dpaudit.errors import INTERRUPTED, UsageError
+from dpaudit.errors import Interrupted, UsageError
 
 if TYPE_CHECKING:
     from dpaudit.audits.auditing import Audit
@@ -31,8 +31,9 @@ def audit(
 ) -> int:
     """Test a mechanism's claim, and certify lower bounds on its ε and δ."""
     from dpaudit.audits.settings import Settings
+    from dpaudit.audits.several import Job
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.cli.several import pages_in_workers, prepare_sparing, run_several
+    from dpaudit.cli.running import pages_in_workers, prepare_sparing, run_several
 
     delivery = Delivery(flags)
     settings = Settings.of(shared.keywords(flags))
@@ -43,14 +44,12 @@ def audit(
         )
     targets = list(dict.fromkeys(_auditable() if everything else targets or ()))
     if everything or len(targets) > 1:
-        if settings.resume:
-            raise UsageError("--resume takes one audit. Give each long audit its own command.")
-        jobs = [(target, settings, None) for target in targets]
+        jobs = [Job(target, settings) for target in targets]
         results = run_several(jobs, delivery)
         title = "All mechanisms" if everything else "Audits"
         delivery.many(title, results, partial(pages_in_workers, jobs=settings.jobs))
         return delivery.exit_status
-    prepared = prepare_sparing((targets[0] if targets else None, settings, None), delivery)
+    prepared = prepare_sparing(Job(targets[0] if targets else None, settings), delivery)
     return delivery.draw(_run_and_save(prepared, delivery))
 
 
@@ -59,21 +58,22 @@ def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
     from dpaudit.result import words
 
     with contextlib.ExitStack() as stack:
-        checkpoint = None
-        with terminal.progress_bar(prepared.name) as show:
+        spec, checkpoint = prepared.spec, None
+        with terminal.progress_bar(spec.name) as show:
 
             def progress(drawn: int, budget: int, bound: float) -> None:
-                show(drawn, budget, f"{prepared.claim.symbol} ≥ {words.at_least(bound)}")
+                show(drawn, budget, f"{spec.claim.symbol} ≥ {words.at_least(bound)}")
 
             try:
                 with interrupts_held():
                     from dpaudit.audits.resuming import checkpoint_for
 
-                    checkpoint = stack.enter_context(checkpoint_for(prepared, must_exist=True))
+                    kept = checkpoint_for(spec, prepared.function, must_exist=True)
+                    checkpoint = stack.enter_context(kept)
                 result = prepared.run(isolate=True, progress=progress, checkpoint=checkpoint)
             except KeyboardInterrupt:  # before the first round; the rounds deal with their own
                 finish_uninterrupted()
-                result = prepared.without_verdict(INTERRUPTED)
+                result = spec.without_verdict(Interrupted())
             finish_uninterrupted()
             delivery.decided(result.exit_status)
         delivery.found_inputs = checkpoint.dependencies.paths() if checkpoint else []

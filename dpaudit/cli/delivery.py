@@ -13,7 +13,7 @@ from dpaudit.errors import UsageError
 from dpaudit.files.writing import check_writable, write_atomically
 from dpaudit.report import saving
 from dpaudit.result import Result, words
-from dpaudit.result.model import worst_exit_status
+from dpaudit.result.verdict import worst_exit_status
 
 Pages = Callable[[Sequence[Result]], Iterable[str | Exception]]  # for each result, in order
 

@@ -85,12 +85,13 @@ def _spare_inputs(config: "Config", delivery: "Delivery") -> None:
 
 
 def _run_and_show(run: "Gate", jobs: int | None, delivery: "Delivery", command: list[str]) -> None:
-    shown = set()
+    told, shown = set(), set()  # Ctrl-C may come between the two
 
     def show(outcome: "Outcome") -> None:
         delivery.decided(outcome.exit_status)
         again = shlex.join([*command, f"--only={outcome.name}", f"--seed={run.seed}"])
-        if outcome.exit_status and ("reproduce", again) not in outcome.rows:
+        if outcome.exit_status and outcome.name not in told:
+            told.add(outcome.name)
             outcome.rows.append(("reproduce", again))
         terminal.say(f"\n{outcome}")
         shown.add(outcome.name)
@@ -158,7 +159,7 @@ def _save_results(outcomes: "list[Outcome]", jobs: int | None, delivery: "Delive
     delivery.announce([("files", folder)])
     if not delivery.draws:
         return
-    from dpaudit.cli.several import pages_in_workers
+    from dpaudit.cli.running import pages_in_workers
     from dpaudit.report.pages import IndexEntry, index_page
 
     index = delivery.report or folder / "index.html"

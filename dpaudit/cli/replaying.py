@@ -27,9 +27,10 @@ def replay(
     **flags: Any,
 ) -> int:
     """Run a result's witnesses against today's code, to confirm a report or a fix."""
+    from dpaudit.audits import replaying
+    from dpaudit.audits.several import Job
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.cli.several import prepare_sparing
-    from dpaudit.gate import replaying
+    from dpaudit.cli.running import prepare_sparing
     from dpaudit.result import Result
     from dpaudit.result.words import printable
 
@@ -44,7 +45,7 @@ def replay(
         stored,
         target,
         isolate=True,
-        prepare=lambda target, settings: prepare_sparing((target, settings, None), delivery),
+        prepare=lambda target, settings: prepare_sparing(Job(target, settings), delivery),
         **shared.keywords(flags),
     )
     return delivery.one(result)

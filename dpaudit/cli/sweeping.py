@@ -1,6 +1,5 @@
 """`dpaudit sweep`."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,6 @@ from dpaudit.cli import flags as shared
 from dpaudit.cli.auditing import TARGET_HELP
 from dpaudit.errors import UsageError
 
-_MOST_VALUES = 1000
 _OVER_HELP = "The parameter to vary, or `compose` for the number of compositions."
 
 
@@ -26,9 +24,10 @@ def sweep(
     **flags: Any,
 ) -> int:
     """Show certified beside claimed as one parameter changes."""
+    from dpaudit.audits import several
     from dpaudit.audits.settings import Settings
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.cli.several import pages_in_workers, run_several
+    from dpaudit.cli.running import pages_in_workers, run_several
     from dpaudit.files.spreadsheet import to_csv
     from dpaudit.files.writing import write_atomically
     from dpaudit.report.frames import to_dataframe
@@ -40,18 +39,7 @@ def sweep(
     settings = Settings.of(shared.keywords(flags))
     name, listed = shared.assignment(over)
     values = [shared.value_of(text.strip()) for text in listed.split(",") if text.strip()]
-    if not 1 <= len(values) <= _MOST_VALUES:
-        raise UsageError(f"--over takes from 1 to {_MOST_VALUES} values, as in {name}=0.5,1,2.")
-    varied = [
-        replace(settings, compose=value)
-        if name == "compose"
-        else replace(settings, params={**settings.params, name: value})
-        for value in values
-    ]
-    jobs = [
-        (target, s, f"{target}, {name}={value}") for s, value in zip(varied, values, strict=True)
-    ]
-    results = run_several(jobs, delivery)
+    results = run_several(several.swept(target, settings, name, values), delivery)
     swept, title = Sweep(name, values), f"{target} over {name}"
     folder = delivery.many(title, results, partial(pages_in_workers, jobs=settings.jobs), swept)
 

@@ -2,49 +2,37 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from dpaudit.errors import UsageError
 from dpaudit.files.writing import write_atomically
-from dpaudit.outputs.events import Event
 from dpaudit.privacy.claims import AnyClaim
 from dpaudit.privacy.domains import Domain
 from dpaudit.privacy.inputs import Kind
 from dpaudit.privacy.neighbors import AnyRelation
-from dpaudit.result.storage import parse_stored
-from dpaudit.stats.counts import Counts
+from dpaudit.result.encoding import as_tree, parse_stored, witness_tree
+from dpaudit.stats.witness import Witness
 from dpaudit.support import plain
 
 FORMAT = 1
 _REMEDY = "Restore it from version control, or delete it and run `dpaudit gate --update`."
+_LARGEST_WITNESS = 250_000  # characters of JSON
 _SPREAD = ("audits", "witnesses")  # all else takes one line, however long
 
 
 @dataclass(frozen=True, kw_only=True)
-class Witness:
-    """The counts are from runs that did not choose it. `upper_bound` is in the claim's measure."""
+class RecordedWitness(Witness):
+    """Its counts are from runs that did not choose it."""
 
-    kind: Kind
-    change: str
-    pair: tuple[Any, Any]
-    event: Event
-    event_words: str
-    hits: tuple[int, int]
-    trials: tuple[int, int]
-    alpha: float
-    upper_bound: float
+    upper_bound: float  # on its leak, in the claim's measure
 
     def __post_init__(self) -> None:
         if not self.upper_bound >= 0:
             raise ValueError(f"impossible upper bound: {self.upper_bound}")
-        self.counts_at(self.alpha)
-
-    def counts_at(self, alpha: float) -> Counts:
-        return Counts(hits=self.hits, trials=self.trials, alpha=alpha)
+        if None in (self.pair, self.event, self.counts):
+            raise ValueError("a witness has no pair or no event")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +46,7 @@ class Record:
     columns: dict[str, Domain] = field(default_factory=dict)  # these two limit a table's values
     finite: bool = False
     mechanism: dict[str, Any] = field(default_factory=dict)  # target, parameters and so on
-    witnesses: tuple[Witness, ...] = ()
+    witnesses: tuple[RecordedWitness, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -88,22 +76,15 @@ def write(path: Path, records: Iterable[Record]) -> None:
     write_atomically(path, _laid_out({"format": FORMAT, "audits": audits}, "") + "\n")
 
 
-def size_of(witness: Witness) -> int:
-    return len(_line(plain.tag_floats(msgspec.to_builtins(_encoded(witness)))))
-
-
-def _encoded(witness: Witness) -> Witness:
-    return replace(witness, pair=plain.encode(list(witness.pair)))
+def why_not_recordable(witness: Witness) -> str | None:
+    if plain.holds_opaque(witness.pair):
+        return f"The {witness.kind} witness holds objects that JSON cannot store."
+    too_large = len(_line(witness_tree(witness))) > _LARGEST_WITNESS
+    return f"The {witness.kind} witness is too large to record." if too_large else None
 
 
 def _as_tree(record: Record) -> dict[str, Any]:
-    encoded = replace(
-        record,
-        pair=plain.encode(record.pair),
-        mechanism=plain.encode(record.mechanism),
-        witnesses=tuple(map(_encoded, record.witnesses)),
-    )
-    tree = plain.tag_floats(msgspec.to_builtins(encoded))
+    tree = as_tree(record, ("pair", "mechanism"), "witnesses")
     return {key: value for key, value in tree.items() if value}
 
 

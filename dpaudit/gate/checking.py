@@ -1,8 +1,4 @@
-"""One audit of the gate: compare with the record, replay its witnesses, search, and record anew.
-
-The search, the replays and the recorded counts each have `Job.share` of the false-alarm rate.
-A count's part is spent on two boxes, one behind its lower bound and one behind its upper.
-"""
+"""One audit of the gate: compare with the record, replay its witnesses, search, and record anew."""
 
 import contextlib
 import math
@@ -12,21 +8,22 @@ from dataclasses import replace
 
 from dpaudit.audits import recounting
 from dpaudit.audits.preparing import prepare
-from dpaudit.audits.recounting import Recount
+from dpaudit.audits.recounting import Recount, Stored
 from dpaudit.audits.settings import MOST_RUNS
-from dpaudit.errors import INTERRUPTED, Dependent, Fault
+from dpaudit.errors import Fault
 from dpaudit.gate import comparing, leaks
-from dpaudit.gate.baseline import Record, Witness
-from dpaudit.gate.drafts import drafts_of
+from dpaudit.gate.baseline import Record, RecordedWitness, why_not_recordable
 from dpaudit.gate.jobs import Job, save_progress
 from dpaudit.gate.outcomes import Outcome
+from dpaudit.gate.shortening import shortened
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.neighbors import TableRows
 from dpaudit.result import Result, words
 from dpaudit.result.causes import likely_cause
-from dpaudit.result.model import Finding
 from dpaudit.sampling.dependencies import Watcher
-from dpaudit.stats.counts import Counts
+from dpaudit.stats import spending
+from dpaudit.stats.evidence import Counts
+from dpaudit.stats.witness import Finding, Witness
 from dpaudit.support import interrupts
 
 _SEARCHES_AFTER_A_CHANGE = 4  # times the entry's runs
@@ -47,15 +44,14 @@ def check(job: Job) -> Outcome:
 class _Check:
     def __init__(self, job: Job) -> None:
         entry = job.entry
-        confidence = math.nextafter(1 - job.share, 1)  # rounding must not overspend
-        audit = prepare(entry.target, replace(entry.settings, confidence=confidence))
-        self.job, self.audit = job, replace(audit, name=entry.name)
-        self.current = comparing.record_of(self.audit, entry.target)
-        self.outcome = Outcome(entry.name, rows=[("claimed", f"{audit.claim}; {audit.relation}")])
-        self.outcome.sensitive = audit.subject.sensitive
+        audit = prepare(entry.target, replace(entry.settings, alpha=job.share))
+        self.job, self.audit = job, audit.changed(name=entry.name)
+        spec, self.claim = self.audit.spec, audit.spec.claim
+        self.current = comparing.record_of(spec, entry.target)
+        rows = [("claimed", f"{spec.claim}; {spec.neighbors}")]
+        self.outcome = Outcome(entry.name, rows=rows, sensitive=spec.sensitive)
         self.violations: list[Finding] = []  # among the recounts
         self.catchable: list[str] = []
-        self.known_leaks_shown: set[str] = set()
         self.drawn = 0
         self.interrupted = False  # while witnesses were counted
         self.changed = False  # whether a witness's rates are certified to have moved
@@ -71,13 +67,13 @@ class _Check:
         if job.record:
             self._replay(job.record)
             self._save_progress()
+            interrupts.release()
         outcome.result = result = self._search()
         self._judge(result)
         if job.record and not job.update and not result.reason:
             self._require_witness(job.record, result)
         self._save_progress()
-        interrupted = result.reason == INTERRUPTED
-        if job.update and "violated" not in outcome.problems and not interrupted:
+        if job.update and "violated" not in outcome.problems and not result.interrupted:
             interrupts.release()
             witnesses = () if result.reason else self._record(result)
             self._save_progress()
@@ -85,9 +81,10 @@ class _Check:
             if job.record and outcome.problems == {"inconclusive"}:
                 outcome.record = job.record  # a run without verdict must not cost the witnesses
         if self.violations and result.verdict != "violated":
-            recounted = recounting.result_of(self.audit, self.violations, self.drawn, None)
-            outcome.result = replace(recounted, settings=result.settings)
-        if job.entry.allow_inconclusive and not interrupted:
+            outcome.result = self.audit.spec.result(
+                self.violations, None, runs=self.drawn, settings=result.settings, command=None
+            )
+        if job.entry.allow_inconclusive and not result.interrupted:
             outcome.accepted.add("inconclusive")
         if not outcome.problems:
             self._state_power(result)
@@ -111,36 +108,24 @@ class _Check:
         """A record that was made without a verdict has none, and would let any regression pass."""
         if "values" in (*self.current.known_leaks, *(each.kind for each in record.witnesses)):
             return
-        if any(draft.kind == "values" for draft in drafts_of(result)[0]):
+        if any(draft.kind == "values" for draft in _recordable(result)[0]):
             why = "no values witness is recorded, so no regression could show, but one can be now"
             self.outcome.add("out of date", why)
 
     def _count(
-        self, purpose: str, witnesses: Sequence[Witness]
-    ) -> list[tuple[Witness, Recount | Fault]]:
+        self, purpose: str, witnesses: Sequence[Stored]
+    ) -> list[tuple[Stored, Recount | Fault]]:
         """The entry's runs once more, divided among the witnesses."""
         if not witnesses:
             return []
         weights = [_KNOWN_LEAK_WEIGHT if self._is_known(each) else 1 for each in witnesses]
-        counted: list[tuple[Witness, Recount | Fault]] = []
-        with recounting.fresh_sampler(self.audit, purpose) as sampler:
-            for witness, weight in zip(witnesses, weights, strict=True):
-                side = math.ceil(self.current.runs * weight / sum(weights) / 2)
-                alpha = self.job.share / len(witnesses) / 2
-                try:
-                    now = recounting.recount(sampler, self.audit, witness, (side, side), alpha)
-                except Dependent as fault:  # it voids what was counted before, too
-                    counted = [(each, fault) for each in witnesses]
-                    break
-                except Fault as fault:
-                    counted.append((witness, fault))
-                except KeyboardInterrupt:  # what was counted before still stands
-                    self.interrupted = True
-                    break
-                else:
-                    counted.append((witness, now))
-            self.drawn += sampler.drawn
-        return counted
+        sides = [math.ceil(self.current.runs * weight / sum(weights) / 2) for weight in weights]
+        plan = [(witness, (side, side)) for witness, side in zip(witnesses, sides, strict=True)]
+        alpha = spending.for_gate_box(self.job.share, len(witnesses))
+        recounts = recounting.recount(self.audit, purpose, plan, alpha)
+        self.drawn += recounts.runs
+        self.interrupted = recounts.interrupted
+        return recounts.outcomes
 
     def _replay(self, record: Record) -> None:
         # A file that has become sensitive, or another file, must not be shown through old rows.
@@ -167,9 +152,9 @@ class _Check:
             else:
                 self.outcome.add("inconclusive", str(now))
 
-    def _judge_replay(self, witness: Witness, now: Recount, claim: Claim) -> None:
+    def _judge_replay(self, witness: RecordedWitness, now: Recount, claim: Claim) -> None:
         # The share may have shrunk since the record was made. Its counts give a bound at any level.
-        then = witness.counts_at(min(witness.alpha, now.counts.alpha))
+        then = replace(witness.counts, alpha=min(witness.alpha, now.counts.alpha))
         ceiling = leaks.ceiling(witness.upper_bound, then, claim)
         before = _at_most(ceiling, claim)
         after = f"{claim.symbol} ≥ {words.at_least(now.counts.bound(claim))}"
@@ -181,20 +166,16 @@ class _Check:
         self.changed |= moved
         if witness.kind == "values" or (worse and "regressed" not in outcome.problems):
             outcome.change = f"{before} recorded, {after} now"
-            outcome.baseline_bound = then.bound(self.audit.claim)
+            outcome.baseline_bound = then.bound(self.claim)
         if worse or now.finding.violated:
             if now.finding.violated:
                 self.violations.append(now.finding)
                 outcome.add("violated", f"the recorded {witness.kind} witness violates the claim")
             else:
                 outcome.add("regressed", f"the {witness.kind} witness leaks more than recorded")
-            shown = replace(now.finding, hits=now.counts.hits)
-            if not outcome.sensitive:
-                shown = replace(shown, pair=witness.pair, event_words=witness.event_words)
-            outcome.rows += words.witness(shown)[:-1]
-            recorded = replace(shown, hits=then.hits, trials=then.trials)
-            self._say("before", f"{before}: {words.counts(recorded)}")
-            self._say("after", f"{after}: {words.counts(shown)}")
+            outcome.rows += words.witness(now.finding if outcome.sensitive else witness)[:-1]
+            self._say("before", f"{before}: {then}")
+            self._say("after", f"{after}: {now.counts}")
         elif now.one_sided and moved:
             how = "every" if any(now.counts.hits) else "no"
             event = "withheld" if outcome.sensitive else witness.event_words
@@ -218,7 +199,7 @@ class _Check:
             return self.audit.run()
         runs = min(self.current.runs * _SEARCHES_AFTER_A_CHANGE, MOST_RUNS)
         self._say("note", f"The outputs have changed, so the search has {runs:,} runs.")
-        return replace(self.audit, settings=replace(self.audit.settings, runs=runs)).run()
+        return self.audit.changed(runs=runs).run()
 
     def _judge(self, result: Result) -> None:
         claim = result.claim
@@ -235,11 +216,11 @@ class _Check:
         if result.reason:
             self.outcome.add("inconclusive", result.reason)
         for kind in self.current.known_leaks:
-            if kind not in self.known_leaks_shown:
+            if kind not in self.outcome.known_leaks:
                 self._say("known leak", f"{kind}: not seen in this run")
 
-    def _record(self, result: Result) -> tuple[Witness, ...]:
-        drafts, notes = drafts_of(result)
+    def _record(self, result: Result) -> tuple[RecordedWitness, ...]:
+        drafts, notes = _recordable(result)
         self.outcome.rows += [("note", note) for note in notes]
         witnesses = []
         for draft, now in self._count("record", drafts):
@@ -253,13 +234,10 @@ class _Check:
                 witnesses.append(self._bounded(draft, now.counts))
         return tuple(witnesses)
 
-    def _bounded(self, draft: Witness, counts: Counts) -> Witness:
-        claim = self.audit.claim
-        upper = leaks.upper_bound(counts, claim)
-        self._say("counted", f"{draft.kind}: {_at_most(upper, claim)} for {draft.event_words}")
-        return replace(
-            draft, hits=counts.hits, trials=counts.trials, alpha=counts.alpha, upper_bound=upper
-        )
+    def _bounded(self, draft: Witness, counts: Counts) -> RecordedWitness:
+        upper = leaks.upper_bound(counts, self.claim)
+        self._say("counted", f"{draft.kind}: {_at_most(upper, self.claim)} for {draft.event_words}")
+        return RecordedWitness(**draft.as_fields(evidence=counts), upper_bound=upper)
 
     def _state_power(self, result: Result) -> None:
         if self.catchable:
@@ -272,21 +250,33 @@ class _Check:
             self._say("note", "No witness is recorded, so only the claim was checked.")
 
     def _show_violation(self, finding: Finding) -> None:
-        certified = words.certified(finding, self.audit.claim)
+        certified = words.certified(finding, self.claim)
         self.outcome.add("violated", f"a new {finding.kind} witness certifies {certified}")
         self.outcome.rows += words.witness(finding)
 
     def _show_known_leak(self, finding: Finding) -> None:
-        if finding.kind not in self.known_leaks_shown:
-            self.known_leaks_shown.add(finding.kind)
-            self._say("known leak", f"{finding.kind}: {words.certified(finding, self.audit.claim)}")
+        if finding.kind not in self.outcome.known_leaks:
+            self.outcome.known_leaks.add(finding.kind)
+            self._say("known leak", f"{finding.kind}: {words.certified(finding, self.claim)}")
             self.outcome.rows += words.witness(finding)
 
-    def _is_known(self, witness: Witness | Finding) -> bool:
+    def _is_known(self, witness: Witness) -> bool:
         return witness.kind in self.current.known_leaks
 
     def _say(self, label: str, text: str) -> None:
         self.outcome.rows.append((label, text))
+
+
+def _recordable(result: Result) -> tuple[list[Witness], list[str]]:
+    """The witnesses of a search that a baseline can hold, and why any other was left out."""
+    drafts = [
+        Witness(**finding.as_fields(event=shortened(finding.event)))
+        for finding in result.findings
+        if finding.event is not None
+    ]
+    problems = list(map(why_not_recordable, drafts))
+    kept = [draft for draft, problem in zip(drafts, problems, strict=True) if not problem]
+    return kept, list(filter(None, problems))
 
 
 def _at_most(bound: float, claim: Claim) -> str:

@@ -3,33 +3,28 @@
 import hashlib
 from typing import Any
 
-from dpaudit.audits.auditing import Audit
+from dpaudit.audits.spec import Spec
 from dpaudit.gate.baseline import Record
 from dpaudit.support import plain
 
 
-def record_of(audit: Audit, target: str | None) -> Record:
+def record_of(spec: Spec, target: str | None) -> Record:
     """As yet without witnesses."""
-    settings = audit.settings
-    pair: Any = settings.pair and list(settings.pair)
-    if pair and audit.subject.sensitive:
+    given = spec.given
+    pair: Any = given.pair and list(given.pair)
+    if pair and spec.sensitive:
         pair = hashlib.sha256(repr(pair).encode()).hexdigest()
-    mechanism = {
-        "target": target,
-        "command": settings.command,
-        "params": dict(settings.params),
-        "compose": settings.compose,
-    }
+    mechanism = {name: getattr(given, name) for name in ("command", "params", "compose")}
     return Record(
-        name=audit.name,
-        claim=audit.claim,
-        neighbors=audit.relation,  # type: ignore[arg-type]
-        runs=int(settings.runs or 0),
-        known_leaks=tuple(sorted(set(settings.known_leaks))),
+        name=spec.name,
+        claim=spec.claim,
+        neighbors=spec.neighbors,  # type: ignore[arg-type]
+        runs=spec.runs or 0,
+        known_leaks=tuple(sorted(set(spec.known_leaks))),
         pair=pair,
-        columns=dict(audit.table.domains) if audit.table else {},
-        finite=bool(audit.table and audit.table.finite),
-        mechanism={key: value for key, value in mechanism.items() if value},
+        columns=dict(spec.fields or {}),
+        finite=spec.finite,
+        mechanism={key: value for key, value in ({"target": target} | mechanism).items() if value},
     )
 
 

@@ -14,6 +14,7 @@ import msgspec
 from dpaudit.audits.settings import Settings
 from dpaudit.errors import UsageError, suggest
 from dpaudit.privacy.domains import parse_values
+from dpaudit.stats import spending
 
 DEFAULT_RATE = 1e-4
 LEAST_RATE = 1e-9  # below this, 1 − share is too near 1 for a float
@@ -42,7 +43,7 @@ _AS_TOML = {
 _ENTRY_KEYS = {"target": str, "name": str, "allow-inconclusive": bool} | {
     name.replace("_", "-"): _AS_TOML.get(name, hint)
     for name, hint in typing.get_type_hints(Settings).items()
-    if name not in _REFUSED
+    if name not in (*_REFUSED, "alpha")
 }
 _ENTRY_KEYS |= {alias: _ENTRY_KEYS[name] for alias, name in _ALIASES.items()}
 
@@ -76,7 +77,7 @@ class Config:
     @property
     def share(self) -> float:
         """Of the false-alarm rate: for one audit's search, its replays, or its recorded counts."""
-        return self.rate / len(self.entries) / 3
+        return spending.for_gate_step(self.rate, len(self.entries))
 
 
 def read(path: Path) -> Config:

@@ -5,12 +5,10 @@ import math
 import numpy as np
 from scipy.special import expit, logit
 
-from dpaudit.audits import recounting
 from dpaudit.privacy.claims import Claim
 from dpaudit.result import words
-from dpaudit.stats import intervals
-from dpaudit.stats.counts import Counts
-from dpaudit.stats.power import POWER
+from dpaudit.stats import intervals, power
+from dpaudit.stats.evidence import Counts
 
 
 def _far_corner(counts: Counts) -> tuple[float, float]:
@@ -52,5 +50,5 @@ def smallest_regression(now: Counts, ceiling: float, claim: Claim) -> float | No
     p, q = (logit((x + 0.5) / (n + 1)) for x, n in zip(now.hits, now.trials, strict=True))
     apart = np.geomspace(1e-5, 12, 500)
     rates = expit(p + apart), expit(q - apart)
-    caught = recounting.likely_bound(claim, rates, now.trials, now.alpha, POWER) > ceiling
+    caught = power.likely_bound(claim, rates, now.trials, now.alpha, power.POWER) > ceiling
     return float(claim.bound(*rates)[caught.argmax()]) if caught.any() else None

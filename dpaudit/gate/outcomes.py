@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from dpaudit.gate.baseline import Record
 from dpaudit.result import Result, words
-from dpaudit.result.model import worst_exit_status
+from dpaudit.result.verdict import worst_exit_status
 
 Problem: TypeAlias = Literal[
     "violated", "regressed", "loosened", "gone", "misconfigured", "inconclusive", "out of date"
@@ -28,6 +28,7 @@ class Outcome:
     problems: set[Problem] = field(default_factory=set)
     accepted: set[Problem] = field(default_factory=set)  # by `--update`, or by the entry
     rows: list[tuple[str, str]] = field(default_factory=list)  # labelled lines
+    known_leaks: set[str] = field(default_factory=set)  # the kinds that were seen
     change: str = ""  # against the baseline, in a few words
     baseline_bound: float | None = None
     result: Result | None = None

@@ -72,7 +72,7 @@ def _row(outcome: Outcome) -> str:
 
 
 def _details(outcome: Outcome) -> str:
-    if not (outcome.problems or any(label == "known leak" for label, _ in outcome.rows)):
+    if not (outcome.problems or outcome.known_leaks):
         return ""
     details = outcome.details[:_LONGEST_DETAILS]
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", details))])

@@ -6,13 +6,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dpaudit.errors import INTERRUPTED, Fault, UsageError, suggest
+from dpaudit.errors import Fault, Interrupted, UsageError, suggest
 from dpaudit.files.writing import check_writable
 from dpaudit.gate import baseline
 from dpaudit.gate.config import Config, Entry
 from dpaudit.gate.jobs import Job, load_progress
 from dpaudit.gate.outcomes import ACCEPTED_BY_UPDATE, Outcome
-from dpaudit.result.model import worst_exit_status
+from dpaudit.result.verdict import worst_exit_status
 from dpaudit.sampling.pool.batch import in_workers
 from dpaudit.sampling.pool.workers import usable_cores
 
@@ -71,7 +71,7 @@ class Gate:
             finally:
                 for job in work:
                     if job.entry.name not in self._outcomes:
-                        self._settled(_lost(job, Fault(INTERRUPTED)))
+                        self._settled(_lost(job, Interrupted()))
 
     @property
     def outcomes(self) -> list[Outcome]:

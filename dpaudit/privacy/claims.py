@@ -36,6 +36,11 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
         return getattr(self, self.measure)
 
     @property
+    def field(self) -> str:
+        """The field of a result that bounds `limit`."""
+        return f"{self.measure}_lower"
+
+    @property
     def point(self) -> tuple[float, float]:
         """An (ε, δ): results bound ε at this δ, and δ at this ε."""
         return 0.0, 0.0

@@ -112,5 +112,10 @@ class Pair:
     def inputs(self) -> tuple[Input, Input]:
         return self.first, self.second
 
+    @property
+    def key(self) -> tuple[Kind, frozenset[Input]]:
+        """The same in either order."""
+        return self.kind, frozenset(self.inputs)
+
     def swapped(self) -> "Pair":
         return Pair(self.second, self.first, self.change, self.kind)

@@ -10,7 +10,7 @@ from dpaudit.privacy.inputs import Kind
 from dpaudit.report import canvas, meaning
 from dpaudit.report.canvas import ALLOWED, BLUE, CLAIM_LINE, ORANGE, Plot
 from dpaudit.result import Result, words
-from dpaudit.result.model import Finding
+from dpaudit.stats.witness import Finding
 
 _MARKS = {"values": ("o", BLUE), "edge-inputs": ("s", ORANGE), "float-bits": ("^", "#7a2ea0")}
 _SMALL = 0.02  # a rate below this shows only on a logarithmic scale

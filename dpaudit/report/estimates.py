@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from dpaudit.report import canvas
 from dpaudit.report.canvas import BLUE, GREY, ORANGE, SHADE, Plot
 from dpaudit.result import Result, words
-from dpaudit.result.model import Finding, Histogram
+from dpaudit.stats.witness import Finding, Histogram
 
 _MOST_ROWS = 10
 _RARE = 0.02  # an event below this rate shows only on a logarithmic scale

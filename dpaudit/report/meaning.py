@@ -5,8 +5,8 @@ from typing import NamedTuple
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.inputs import KINDS
 from dpaudit.result import Result, words
-from dpaudit.result.model import Finding
 from dpaudit.result.words import at_least, at_most, in_percent
+from dpaudit.stats.witness import Finding
 
 _LOOKED_AT = {
     "values": "Ordinary inputs, with outputs read as numbers and structures.",
@@ -33,21 +33,13 @@ def ranked(result: Result) -> list[Finding]:
     """The findings that decide the verdict come first, and the strongest first among them."""
     return sorted(
         result.findings,
-        key=lambda f: (words.is_known_leak(f, result), -words.bound_of(f, result.claim)),
+        key=lambda f: (words.is_known_leak(f, result), -f.bound_for(result.claim)),
     )
 
 
-def deciding_bound(result: Result) -> float:
-    """The bound that the verdict rests on, which leaves known leaks out."""
-    if not result.findings:
-        return result.bound
-    deciding = (f for f in result.findings if not words.is_known_leak(f, result))
-    return max((words.bound_of(finding, result.claim) for finding in deciding), default=0.0)
-
-
 def headline(result: Result) -> str:
-    """That bound, to stand beside the claim."""
-    return result.claim.headline(words.bound_text(deciding_bound(result), result.claim))
+    """The deciding bound, to stand beside the claim."""
+    return result.claim.headline(words.bound_text(result.deciding_bound, result.claim))
 
 
 def observer(finding: Finding, claim: Claim) -> Observer | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from dpaudit.report import canvas, meaning
+from dpaudit.report import canvas
 from dpaudit.report.canvas import ALLOWED, BLUE, CLAIM_LINE, GREY, RED, Plot
 from dpaudit.result import Result, words
 
@@ -89,7 +89,7 @@ def sweep_plot(sweep: Sweep, results: Sequence[Result]) -> Plot:
 
 
 def _numbers(results: Sequence[Result]) -> np.ndarray:
-    pairs = [(r.claim.limit, meaning.deciding_bound(r)) for r in results]
+    pairs = [(r.claim.limit, r.deciding_bound) for r in results]
     return np.array(pairs).T.clip(0, canvas.LARGEST)
 
 

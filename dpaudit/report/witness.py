@@ -9,9 +9,9 @@ import numpy as np
 
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.neighbors import Dataset, Relation, added_at, unlike
-from dpaudit.result.model import Finding
-from dpaudit.result.words import at_least, at_most, bound_of, bound_text, in_percent, shortened
+from dpaudit.result.words import at_least, at_most, bound_text, in_percent, shortened
 from dpaudit.stats import intervals
+from dpaudit.stats.witness import Finding
 from dpaudit.support import plain
 
 _SHOWN_WHOLE = 24  # items; of a longer input, only the ends and the changes are shown
@@ -136,7 +136,7 @@ def arithmetic(finding: Finding, claim: Claim) -> list[tuple[str, str]]:
     p_low, q_high = finding.counts.box
     p, q = at_least(p_low, 6), at_most(q_high, 6)
     epsilon, delta = claim.point
-    bound = bound_of(finding, claim)
+    bound = finding.bound_for(claim)
     shown = bound_text(bound, claim)
     steps = [("The event's chance is p on D and q on D′. The counts give", f"p ≥ {p}, q ≤ {q}")]
     if bound == 0:

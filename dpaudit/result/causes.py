@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from dpaudit.result.model import Finding, ResultData
+from dpaudit.result.model import ResultData
+from dpaudit.stats.witness import Finding
 
 
 class Cause(NamedTuple):

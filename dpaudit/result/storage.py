@@ -13,12 +13,14 @@ import msgspec
 import dpaudit
 from dpaudit.errors import UsageError
 from dpaudit.result import words
+from dpaudit.result.encoding import as_tree, parse_stored
 from dpaudit.result.model import FORMAT, ResultData
 from dpaudit.result.validation import corrected, validate_result
-from dpaudit.support import plain
+from dpaudit.stats.witness import LowerBounds
 from dpaudit.support.redaction import hiding_data
 
-_ONLY_WHEN_SET = ("mu_lower", "rho_lower", "share_lower", "guesses")
+_ONLY_WHEN_SET = ("guesses", *(each.name for each in dataclasses.fields(LowerBounds)))
+_HEADING = ("format", "name", "verdict", "reason", "claim", "neighbors")
 _LARGEST_FILE = 128 * 2**20
 _REMEDY = "Run the audit again to make a new one."
 
@@ -28,22 +30,14 @@ class Result(ResultData):
     """All bounds in one result hold together with probability at least `confidence`."""
 
     def to_dict(self) -> dict[str, Any]:
-        findings = tuple(
-            dataclasses.replace(f, pair=f.pair and plain.encode(list(f.pair)))
-            for f in self.findings
-        )
-        encoded = dataclasses.replace(
-            self,
-            findings=findings,
-            params=plain.encode(self.params),
-            settings=plain.encode(self.settings),
-        )
-        tree = plain.tag_floats(msgspec.to_builtins(encoded))
+        """The result as strict JSON's types. docs/results.md describes the keys."""
+        tree = as_tree(self, ("params", "settings"), "findings")
+        del tree["interrupted"]
         for part in (tree, *tree["findings"]):
             for key in _ONLY_WHEN_SET:
                 if part.get(key, 0) is None:
                     del part[key]
-        return tree
+        return {key: tree[key] for key in _HEADING} | tree
 
     def to_json(self) -> str:
         # With `indent`, json would leave its encoder in C for one that is many times slower.
@@ -111,18 +105,3 @@ def load_results(path: Path) -> list[Result]:
     return [
         Result.from_json(bytes(item), f"Result {n} of {path}") for n, item in enumerate(items, 1)
     ]
-
-
-def parse_stored(text: str | bytes, model: Any, newest: int, source: str, remedy: str) -> Any:
-    """Strict JSON with a `format` key, checked against a model."""
-    try:
-        tree = json.loads(text)
-        version = tree["format"]
-        if version <= newest:
-            return msgspec.convert(plain.decode(tree), model)
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
-        raise UsageError(f"{source} is damaged, or not from dpaudit: {cause}. {remedy}") from None
-    raise UsageError(
-        f"{source} has format {version}, and this dpaudit reads up to {newest}. Upgrade dpaudit."
-    )

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
 
 from dpaudit.privacy.claims import Claim
-from dpaudit.result.model import Finding, Histogram, ResultData
+from dpaudit.result.model import ResultData
+from dpaudit.result.verdict import AnyResult, decided
 from dpaudit.stats import intervals
+from dpaudit.stats.witness import Finding, Histogram, largest_bounds
 
-_Result = TypeVar("_Result", bound=ResultData)
 _MOST_FINDINGS = 9
 _MOST_POINTS = 500  # in a ladder or a history
 _MOST_BINS = 100
@@ -20,11 +20,9 @@ _LARGEST_EDGE = 1e305
 
 def validate_result(result: ResultData) -> str | None:
     """The first thing that is wrong, if anything is."""
-    claim, detectable, guesses = result.claim, result.detectable, result.guesses
-    name = f"{claim.measure}_lower"
-    known = result.settings.get("known_leaks", [])
-    if any(getattr(part, name) is None for part in (result, *result.findings)):
-        return f"it has no {name}"
+    claim, detectable, known = result.claim, result.detectable, result.known_leaks
+    if any(part.bound_for(claim) is None for part in (result, *result.findings)):
+        return f"it has no {claim.field}"
     if result.format < 1 or not 0 < result.confidence < 1:
         return "its format or its confidence is out of range"
     if len(result.findings) > _MOST_FINDINGS or len(result.history) > _MOST_POINTS:
@@ -36,16 +34,14 @@ def validate_result(result: ResultData) -> str | None:
     )
     if not _within(sizes, 0, _LARGEST_COUNT):
         return "a count or a bound is negative or too large"
-    if guesses and not 0 <= guesses.correct <= guesses.guesses <= guesses.canaries:
-        return "its guesses are impossible"
     if not isinstance(known, list | tuple) or not all(isinstance(kind, str) for kind in known):
         return "its known_leaks are not a list of kinds"
     for finding in result.findings:
         if problem := _in_finding(finding, claim):
             return f"its {finding.kind} finding {problem}"
-    if result.findings and result.bound != max(getattr(f, name) for f in result.findings):
-        return f"its {name} is not that of its findings"
-    if result.verdict == ("no_violation_found" if _is_refuted(result) else "violated"):
+    if result.findings and result.bound != largest_bounds(result.findings, claim)[claim.field]:
+        return f"its {claim.field} is not that of its findings"
+    if result.verdict not in ("inconclusive", decided(result).verdict):
         return "its verdict does not follow from its bounds"
     return None
 
@@ -60,7 +56,7 @@ def _in_finding(finding: Finding, claim: Claim) -> str | None:
         return f"has {_MOST_POINTS} thresholds or more, or too many trials"
     if finding.histogram and not _is_drawable(finding.histogram):
         return "has a histogram whose bins do not fit together"
-    bound = getattr(finding, f"{claim.measure}_lower")
+    bound = finding.bound_for(claim)
     unreliable = intervals.has_unreliable_quantile(counts.hits, counts.trials)
     if not (_follows(finding, claim) or unreliable):
         return "has bounds that do not follow from its counts"
@@ -77,12 +73,12 @@ def _follows(finding: Finding, claim: Claim) -> bool:
     )
 
 
-def corrected(result: _Result) -> _Result:
+def corrected(result: AnyResult) -> AnyResult:
     """An undamaged result, with any bound from a wrong limit computed again from its counts.
 
     The verdict follows the new bounds, and a note keeps the stored ones.
     """
-    claim, name = result.claim, f"{result.claim.measure}_lower"
+    claim, name = result.claim, result.claim.field
     findings, history, notes = [], result.history, []
     for finding in result.findings:
         if not _follows(finding, claim):
@@ -106,21 +102,12 @@ def corrected(result: _Result) -> _Result:
         findings=tuple(findings),
         history=history,
         notes=(*result.notes, *notes),
-        **{key: max(getattr(finding, key) for finding in findings) for key in due},
+        **largest_bounds(findings, claim),
     )
-    if _is_refuted(result):
-        return replace(result, verdict="violated", reason=None)
-    if result.verdict == "violated":
-        reason = "The stored violation does not follow from its counts. Run the audit again."
-        return replace(result, verdict="inconclusive", reason=reason)
-    return result
-
-
-def _is_refuted(result: ResultData) -> bool:
-    if not result.findings:
-        return result.bound > result.claim.limit
-    known = result.settings.get("known_leaks", [])
-    return any(finding.violated and finding.kind not in known for finding in result.findings)
+    lost = "The stored violation does not follow from its counts. Run the audit again."
+    return decided(
+        result, None if result.verdict == "no_violation_found" else result.reason or lost
+    )
 
 
 def _is_drawable(histogram: Histogram) -> bool:

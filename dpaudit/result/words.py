@@ -5,7 +5,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from dpaudit.privacy.claims import Claim
 from dpaudit.result.causes import likely_cause
-from dpaudit.result.model import Finding, ResultData
+from dpaudit.result.model import ResultData
+from dpaudit.stats.witness import Finding, LowerBounds, Witness
 from dpaudit.support import plain
 from dpaudit.support.redaction import HOW_TO_SEE
 
@@ -55,10 +56,6 @@ def percent(confidence: float) -> str:
     return f"{at_least(round(confidence * 100, 12), digits)}%"
 
 
-def bound_of(found: ResultData | Finding, claim: Claim) -> float:
-    return getattr(found, f"{claim.measure}_lower")
-
-
 def bound_text(bound: float, claim: Claim) -> str:
     """With enough digits that a violation does not read as equal to the claim."""
     digits = next((d for d in range(4, 12) if float(at_least(bound, d)) > claim.limit), 4)
@@ -67,7 +64,7 @@ def bound_text(bound: float, claim: Claim) -> str:
 
 def is_known_leak(finding: Finding, result: ResultData) -> bool:
     """A violation of a kind that was declared beforehand, and so decides nothing."""
-    return finding.violated and finding.kind in result.settings.get("known_leaks", ())
+    return finding.violated and finding.kind in result.known_leaks
 
 
 def outcome(finding: Finding, result: ResultData) -> str:
@@ -78,23 +75,16 @@ def outcome(finding: Finding, result: ResultData) -> str:
     return "settles nothing" if result.verdict == "inconclusive" else "no violation found"
 
 
-def certified(found: ResultData | Finding, claim: Claim) -> str:
+def certified(found: LowerBounds, claim: Claim) -> str:
     """The bounds, that in the claim's own measure first."""
-    shown = {claim.symbol: bound_text(bound_of(found, claim), claim)}
+    shown = {claim.symbol: bound_text(found.bound_for(claim), claim)}
     shown.setdefault("ε", at_least(found.epsilon_lower))
     if claim.has_delta and found.delta_lower > claim.point[1]:
         shown["δ"] = f"{at_least(found.delta_lower, 3)} at ε = {claim.point[0]:.6g}"
     return ", ".join(f"{symbol} ≥ {bound}" for symbol, bound in shown.items())
 
 
-def counts(finding: Finding) -> str:
-    (x, y), (n, m) = finding.hits, finding.trials
-    return (
-        f"{x:,} of {n:,} runs on D ({100 * x / n:.3g}%), {y:,} of {m:,} on D′ ({100 * y / m:.3g}%)"
-    )
-
-
-def witness(finding: Finding) -> list[tuple[str, str]]:
+def witness(finding: Witness) -> list[tuple[str, str]]:
     """Labelled lines."""
     if finding.pair is None:
         rows = [("pair", finding.change)]
@@ -103,7 +93,7 @@ def witness(finding: Finding) -> list[tuple[str, str]]:
         rows = [("pair", f"D = {first}, D′ = {second}"), ("event", finding.event_words or "")]
         if len(rows[0][1]) > 80:
             rows[:1] = [("pair", finding.change), ("D", first), ("D′", second)]
-    return [*rows, ("counts", counts(finding))]
+    return [*rows, ("counts", str(finding.evidence))]
 
 
 def withheld(result: ResultData) -> str | None:
@@ -135,14 +125,8 @@ def summary(result: ResultData) -> str:
         rows.append(("certified", f"{certified(result, claim)} ({sureness})"))
     if result.reason:
         rows.append(("why", result.reason))
-    if guesses := result.guesses:
-        rows.append(
-            (
-                "guesses",
-                f"{guesses.correct:,} of {guesses.guesses:,} right, "
-                f"among {guesses.canaries:,} canaries",
-            )
-        )
+    if result.guesses:
+        rows.append(("guesses", str(result.guesses)))
     for finding in sorted(result.findings, key=lambda finding: not finding.violated):
         if len(result.findings) > 1 or is_known_leak(finding, result):
             shown = f"{certified(finding, claim)}, {outcome(finding, result)}"

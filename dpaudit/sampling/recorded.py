@@ -65,6 +65,8 @@ class _Deck:
 class RecordedRuns(Source):
     """Each request is one chunk: random chunks of one file agree, however its runs were made."""
 
+    recorded = True
+
     def __init__(self, sides: Mapping[Input, Columns], seed: int) -> None:
         super().__init__()
         self._decks = {

@@ -11,6 +11,8 @@ from dpaudit.stats.tallies import Ladder, Request, Tally
 class Source:
     """Independent runs on given inputs. No run is ever handed out twice."""
 
+    recorded = False  # whether its runs were made elsewhere, so that no flag can add to them
+
     def __init__(self) -> None:
         self.drawn = 0
         self.repeatable = True

@@ -1,18 +1,40 @@
 """What the search's runs show about a witness: its distributions, and signs of its cause."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.events import HUGE, Event, Linear, Steps
 from dpaudit.outputs.features import Derived, columns_of, compute, is_textual
 from dpaudit.outputs.wording import Wording, name_of
-from dpaudit.privacy.inputs import Pair, Recipe
-from dpaudit.result.model import Histogram
+from dpaudit.privacy.inputs import Input, Recipe
 from dpaudit.search.learners.study import share_raised
+from dpaudit.search.proposals import Proposal
+from dpaudit.stats.witness import Finding, Histogram
 
 _CATEGORIES = 24
 _BINS = 48
 Samples = tuple[Outputs, Outputs]
+
+
+def explained(finding: Finding, proposal: Proposal, sensitive: bool) -> Finding:
+    """A finding on `Input`s, as a result holds it: with plain inputs, words and a histogram."""
+    inputs, event, samples = finding.pair, finding.event, proposal.samples
+    assert inputs is not None and event is not None
+    if inputs[0] != proposal.arm.option.pair.first:
+        samples = samples[1], samples[0]
+    with np.errstate(all="ignore"):
+        finding = replace(finding, signs=signs(inputs, event, samples))
+        if sensitive:
+            return finding.withheld()
+        wording = Wording(samples)
+        return replace(
+            finding,
+            pair=(inputs[0].stored, inputs[1].stored),
+            event_words=wording.event(event) or "an output unlike any that the search saw",
+            histogram=histogram(event, samples, wording) if proposal.real else None,
+        )
 
 
 def histogram(event: Event, samples: Samples, wording: Wording) -> Histogram:
@@ -94,11 +116,11 @@ def _edges(values: np.ndarray, threshold: float | None, score: object) -> np.nda
     )
 
 
-def signs(pair: Pair, event: Event, samples: Samples) -> tuple[str, ...]:
+def signs(inputs: tuple[Input, Input], event: Event, samples: Samples) -> tuple[str, ...]:
     """Facts that point to a usual cause. They quote no data."""
     columns = columns_of(event.score.features)
     raising = [share_raised(sample) for sample in samples]
-    numbers = np.concatenate([_numbers(data.data) for data in pair.inputs])
+    numbers = np.concatenate([_numbers(data.data) for data in inputs])
     layouts = {text for sample in samples for text in sample.labels.values()}
     facts = {
         "exception": abs(raising[0] - raising[1]) > 0.02 or any(".message" in c for c in columns),
@@ -108,7 +130,7 @@ def signs(pair: Pair, event: Event, samples: Samples) -> tuple[str, ...]:
         "shared-noise": any(
             isinstance(f, Derived) and f.operation == "difference" for f in event.score.features[:1]
         ),
-        "empty-input": any(getattr(data.data, "size", None) == 0 for data in pair.inputs)
+        "empty-input": any(getattr(data.data, "size", None) == 0 for data in inputs)
         and bool((np.abs(numbers) < 2**20).all()),
         "nan-input": bool(np.isnan(numbers).any()),
         "large-input": bool((np.abs(numbers) >= 2**20).any()),

@@ -1,5 +1,6 @@
 """From the race's leaders to frozen events that are worth certifying."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.events import Linear
-from dpaudit.privacy.inputs import Kind, Pair
+from dpaudit.privacy.inputs import Input, Kind, Pair
 from dpaudit.search.forecast import NOTHING, BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners.candidates import Candidate
 from dpaudit.search.race import Arm, Lane, Race
@@ -16,6 +17,8 @@ from dpaudit.stats.tallies import Ladder
 
 _CELLS_SHOWN = 2**18
 _RUNS_SHOWN = 2**14
+_PATIENCE = 3  # an event that needs more than so many times its evidence is worth improving first
+_SEPARATION = 2.5  # standard errors between the two rates, with one pair in the race
 _NEARBY = (-4, -2, -1, 1, 2, 4)
 _SPREAD = (0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999)
 
@@ -40,6 +43,10 @@ class Proposal:
         """The input with the higher scores comes first."""
         pair = replace(self.arm.option.pair, kind=self.kind)
         return pair.swapped() if self.forecast.swapped else pair
+
+    @property
+    def learned_on(self) -> tuple[Input, Input]:
+        return self.arm.inputs
 
     @property
     def rates(self) -> np.ndarray:
@@ -169,3 +176,20 @@ def others(race: Race, on_values: Sequence[Proposal]) -> list[Proposal]:
         ):
             found.append(_proposal(race, "float-bits", arm, arm.bits[0]))
     return found
+
+
+def quickest(race: Race, z: float, ignored: Sequence[str]) -> tuple[float, Proposal | None]:
+    """The event that would refute the claim from the fewest runs a side, and those runs."""
+    field = contenders(race, each=4)
+    # The more pairs there are, the larger the lead that one has by chance.
+    separation = _SEPARATION + math.sqrt(2 * math.log(len(race.arms)))
+    best: tuple[float, Proposal | None] = math.inf, None
+    for proposal in (*field, *others(race, field)):
+        counts = proposal.candidate.counts.smoothed()
+        if proposal.kind in ignored or proposal.forecast.separation < separation:
+            continue
+        need, forecast = race.forecaster.quickest(counts, z, _PATIENCE * counts.trials.min())
+        if forecast is not None and need < best[0] and forecast.separation > separation:
+            candidate = replace(proposal.candidate, counts=counts, forecast=forecast)
+            best = need, replace(proposal, candidate=candidate)
+    return best

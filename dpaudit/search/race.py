@@ -131,6 +131,11 @@ class Race:
         for _ in islice(filter(lambda option: self.enter(option, stretch), options), count):
             pass
 
+    def start(self) -> tuple[Input, Input]:
+        """Enter the first pair of the space, and give its inputs."""
+        self.widen(1)
+        return self.arms[0].inputs
+
     def widen(self, count: int, pool: int = 0) -> None:
         """Enter the next options of the space, a quarter as many edge ones, and a pool."""
         self.enter_some(self._options, count)

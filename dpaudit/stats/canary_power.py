@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from dpaudit.stats import intervals
-from dpaudit.stats.counts import Detectable, Guesses
+from dpaudit.privacy.claims import Claim
+from dpaudit.stats import intervals, spending
+from dpaudit.stats.evidence import Guesses
 from dpaudit.stats.one_run import OneRunTest, boundary
-from dpaudit.stats.power import POWER
+from dpaudit.stats.power import POWER, Mechanism
 
 _LUCK = 1e-4  # the chance that scores which say nothing are taken for better than chance
 _OVERRATING = 0.05  # the chance that scores are credited with more accuracy than they have
-_LARGEST_SHIFT = 40
 _Accuracy = Callable[[float, np.ndarray], np.ndarray]  # from a leak and a share of the canaries
 
 
@@ -32,9 +32,10 @@ def _giveaway(chance: float, shares: np.ndarray) -> np.ndarray:
     return (1 + np.minimum(chance / 2 / shares, 1)) / 2
 
 
-_NOISE: dict[str, _Accuracy] = {
-    "epsilon": partial(_shifted, stats.laplace),
-    "mu": partial(_shifted, stats.norm),
+_ACCURACIES: dict[Mechanism, _Accuracy] = {
+    "Laplace": partial(_shifted, stats.laplace),
+    "Gaussian": partial(_shifted, stats.norm),
+    "give-away": _giveaway,
 }
 
 
@@ -45,65 +46,45 @@ def above_chance(outcomes: Sequence[Guesses]) -> bool:
 def _least_accuracies(outcomes: Sequence[Guesses], error: float) -> np.ndarray:
     """Lower limits that hold together. The plan that guesses every canary has half of the error."""
     correct, guesses = np.array([(made.correct, made.guesses) for made in outcomes]).T
-    weights = np.ones(len(outcomes))
-    weights[0] = max(len(outcomes) - 1, 1)
-    return intervals.clopper_pearson(correct, guesses, 2 * error * weights / weights.sum())[0]
+    weights = [max(len(outcomes) - 1, 1)] + [1] * (len(outcomes) - 1)
+    return intervals.clopper_pearson(correct, guesses, spending.in_proportion(2 * error, weights))[
+        0
+    ]
 
 
 @dataclass(frozen=True)
-class Power:
+class CanaryDesign:
     """Model scores are ranked, and then tied as the real ones are."""
 
-    game: OneRunTest
+    test: OneRunTest
     steps: np.ndarray  # the ranks at which the sorted scores rise, from 0 to all the canaries
 
     @classmethod
-    def of(cls, game: OneRunTest, scores: np.ndarray) -> "Power":
-        return cls(game, np.append(0, np.unique(scores, return_counts=True)[1].cumsum()))
+    def of(cls, test: OneRunTest, scores: np.ndarray) -> "CanaryDesign":
+        return cls(test, np.append(0, np.unique(scores, return_counts=True)[1].cumsum()))
 
-    def catches_twice_the_claim(self) -> bool:
-        """With scores that show all of the leak."""
-        claim = self.game.claim
-        return self._catches(_NOISE[claim.measure], 2 * claim.limit)
+    def catches(self, claim: Claim, mechanism: Mechanism, size: float) -> bool:
+        """Whether unlucky guesses at scores that show all of this leak still refute the claim."""
+        rates = self._rates(_ACCURACIES[mechanism], size)
+        unlucky = stats.binom.ppf(1 - POWER, np.sum(self.test.plans, 1), rates)
+        return any(self.test.refutes(made, claim.limit) for made in self.test.outcomes(unlucky))
 
-    def detectable(self, outcomes: Sequence[Guesses]) -> Detectable:
-        """These scores are taken to show the same share of any leak as they do of the claim."""
-        claim, shown = self.game.claim, self._share_shown(outcomes)
+    def share_shown(self, outcomes: Sequence[Guesses]) -> float:
+        """The shift of model scores that would guess as well, over the claimed one; at most 1.
 
-        def smallest(accuracy: _Accuracy, above: float, most: float) -> float | None:
-            caught = partial(self._catches, accuracy)
-            if above >= most or not shown or not caught(most):
-                return None
-            return min(boundary(lambda x: x < most and not caught(x), above, 0.01)[1], most) / shown
-
-        bound = smallest(_NOISE[claim.measure], claim.limit, _LARGEST_SHIFT)
-        laplace = claim.measure == "epsilon"
-        delta = smallest(_giveaway, 0, 1)
-        return Detectable(
-            bound=bound,
-            epsilon=bound if laplace else smallest(_NOISE["epsilon"], 0, _LARGEST_SHIFT),
-            delta=delta if delta and delta <= 1 else None,
-        )
-
-    def _share_shown(self, outcomes: Sequence[Guesses]) -> float:
-        """The shift of model scores that would guess as well, over the claimed one; at most 1."""
-        claim, accuracies = self.game.claim, _least_accuracies(outcomes, _OVERRATING)
+        These scores are taken to show the same share of any leak.
+        """
+        claim, accuracies = self.test.claim, _least_accuracies(outcomes, _OVERRATING)
 
         def no_better(share: float) -> bool:
-            rates = self._rates(_NOISE[claim.measure], share * claim.limit)
+            rates = self._rates(_ACCURACIES[claim.noise], share * claim.limit)
             return bool(share <= 1 and np.any(rates <= accuracies))
 
         return boundary(no_better, 0, 0.001)[0]
 
-    def _catches(self, accuracy: _Accuracy, leak: float) -> bool:
-        """Whether unlucky guesses at such scores still refute the claim, under some plan."""
-        game = self.game
-        unlucky = stats.binom.ppf(1 - POWER, np.sum(game.plans, 1), self._rates(accuracy, leak))
-        return any(game.refutes(made, game.claim.limit) for made in game.outcomes(unlucky))
-
     def _rates(self, accuracy: _Accuracy, leak: float) -> np.ndarray:
         """Of right guesses, under each plan."""
-        count, (high, low) = self.game.canaries, np.array(self.game.plans).T
+        count, (high, low) = self.test.canaries, np.array(self.test.plans).T
         cuts = np.array([count - high, low])
         after = np.searchsorted(self.steps, cuts)
         ends = np.unique(self.steps[[np.maximum(after - 1, 0), after]])

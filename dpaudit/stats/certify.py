@@ -1,4 +1,4 @@
-"""Counts frozen events on fresh runs. With bounds and claims, all that soundness rests on.
+"""Counts frozen events on fresh runs. This is the guard on α (guarantees 1 and 2).
 
 An event becomes testable only through `Certifier.open`, which fixes the sizes of its looks and
 takes their shares of α. Only runs drawn after that are counted. Each look then fails with
@@ -7,7 +7,8 @@ probability at most its share, whatever came before, and the shares add up to at
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,13 +16,16 @@ from dpaudit.errors import Dependent
 from dpaudit.outputs.events import Event
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.inputs import Pair
-from dpaudit.stats import independence
-from dpaudit.stats.counts import Counts
+from dpaudit.stats import independence, spending
+from dpaudit.stats.evidence import Counts
 from dpaudit.stats.tallies import Ladder, Request, Tally
+from dpaudit.stats.witness import Finding, Witness
 
 
 class Runs(Protocol):
     """What certification asks of a `sampling.source.Source`."""
+
+    drawn: int
 
     def draw(self, requests: Sequence[Request]) -> list[list[Tally]]: ...
     def require_no_memory(self, pair: Pair, ladder: Ladder) -> None: ...
@@ -35,16 +39,12 @@ class Look:
     alphas: tuple[float, ...]
 
 
-@dataclass(frozen=True)
-class Certificate:
-    """One threshold of one look, turned whichever way proves more."""
+class Certified(NamedTuple):
+    """The best threshold of one look, turned whichever way proves more."""
 
-    pair: Pair
-    event: Event
-    counts: Counts
-    bound: float
-    ladder: tuple[Counts, ...]  # every threshold of that look
+    finding: Finding
     origin: Any  # whatever was passed to `open`
+    runs: int  # that the source had drawn by then
 
 
 @dataclass(eq=False)
@@ -68,74 +68,78 @@ class SequentialTest:
 class Certifier:
     def __init__(self, source: Runs, claim: Claim, alpha: float) -> None:
         self.unspent = alpha
-        self.trials: list[SequentialTest] = []
-        self.certificates: list[Certificate] = []
+        self.tests: tuple[SequentialTest, ...] = ()  # those that are open
+        self.certified: tuple[Certified, ...] = ()
         self._source, self._claim = source, claim
         self._independence_tests = 0
         self._confirmed: set[str] = set()  # kinds whose violation is not that of a cache
 
-    def open(
-        self, pair: Pair, ladder: Ladder, looks: Sequence[Look], origin: Any = None
-    ) -> SequentialTest:
+    def open(self, pair: Pair, ladder: Ladder, looks: Sequence[Look], origin: Any = None) -> None:
         cost = sum(sum(look.alphas) for look in looks)
         if cost > self.unspent or pair.first == pair.second:
-            raise AssertionError("a trial needs two inputs, and α that has not been spent")
+            raise AssertionError("a test needs two inputs, and α that has not been spent")
         self.unspent -= cost
-        self.trials.append(SequentialTest(pair, ladder, list(looks), origin))
-        return self.trials[-1]
+        self.tests += (SequentialTest(pair, ladder, list(looks), origin),)
+
+    def close(self, *tests: SequentialTest) -> None:
+        """Their α is not returned: it was at stake for as long as they might have passed."""
+        self.tests = tuple(test for test in self.tests if test not in tests)
 
     def draw(self, requests: Sequence[Request]) -> list[list[Tally]]:
-        """Draw a round, in which each open trial counts the first request on each of its inputs."""
+        """Draw a round, in which each open test counts the first request on each of its inputs.
+
+        If the round raises, none of its looks is certified.
+        """
         requests = list(requests)
-        seats = []
-        for trial in self.trials:
-            for side, data in enumerate(trial.pair.inputs):
+        places = []
+        for test in self.tests:
+            for side, data in enumerate(test.pair.inputs):
                 at = next((i for i, request in enumerate(requests) if request.input == data), None)
                 if at is not None:
                     request = requests[at]
-                    seats.append((trial, side, at, len(request.ladders)))
-                    ladders = (*request.ladders, trial.ladder)
+                    places.append((test, side, at, len(request.ladders)))
+                    ladders = (*request.ladders, test.ladder)
                     requests[at] = replace(request, ladders=ladders, certifies=True)
         tallies = self._source.draw(requests)
-        for trial, side, at, column in seats:
-            trial.hits[side].extend(tally.hits[column] for tally in tallies[at])
-            trial.runs[side].extend(tally.runs for tally in tallies[at])
+        for test, side, at, column in places:
+            test.hits[side].extend(tally.hits[column] for tally in tallies[at])
+            test.runs[side].extend(tally.runs for tally in tallies[at])
             _require_fresh_batches(tallies[at])
-        for trial in list(self.trials):
-            if min(trial.due) < 0:
-                raise AssertionError("a round must not carry a trial past its next look")
-            if trial.due == (0, 0):
-                self._look(trial)
+        if any(min(test.due) < 0 for test in self.tests):
+            raise AssertionError("a round must not carry a test past its next look")
+        self.certified += tuple([self._look(test) for test in self.tests if test.due == (0, 0)])
         return tallies
 
-    def _look(self, trial: SequentialTest) -> None:
-        look = trial.looks.pop(0)
-        if not trial.looks:
-            self.trials.remove(trial)
-        for hits, runs in zip(trial.hits, trial.runs, strict=True):
+    def _look(self, test: SequentialTest) -> Certified:
+        look, pair, claim = test.looks.pop(0), test.pair, self._claim
+        if not test.looks:
+            self.close(test)
+        for hits, runs in zip(test.hits, test.runs, strict=True):
             self._require_steady(np.array(hits), np.array(runs))
-        first, second = (np.sum(hits, axis=0).tolist() for hits in trial.hits)
-        ladder = tuple(
+        first, second = (np.sum(hits, axis=0).tolist() for hits in test.hits)
+        ladder = [
             Counts(hits=(x, y), trials=look.trials, alpha=alpha)
             for x, y, alpha in zip(first, second, look.alphas, strict=True)
-        )
-        candidates = []
-        for threshold, counts in zip(trial.ladder.thresholds, ladder, strict=True):
-            event = Event(trial.ladder.score, threshold)
-            candidates.append((trial.pair, event, counts))
-            candidates.append((trial.pair.swapped(), event.complement(), counts.complement()))
-        # Where nothing is proved, the test with the most α is the one worth showing.
-        pair, event, counts = max(candidates, key=lambda c: (c[2].bound(self._claim), c[2].alpha))
-        bound = counts.bound(self._claim)
-        if bound > self._claim.limit and pair.kind not in self._confirmed:
-            self._source.require_no_memory(pair, Ladder(event.score, (event.threshold,)))
+        ]
+        witness_of = partial(Witness, kind=pair.kind, pair=pair.inputs, change=pair.change)
+        witnesses = []
+        for threshold, counts in zip(test.ladder.thresholds, ladder, strict=True):
+            witness = witness_of(event=Event(test.ladder.score, threshold), evidence=counts)
+            witnesses += [witness, witness.turned()]
+        # Where nothing is proved, the threshold with the most α is the one worth showing.
+        best = max(witnesses, key=lambda each: (each.counts.bound(claim), each.alpha))
+        assert best.event is not None
+        if not best.event.above:
+            pair, ladder = pair.swapped(), [counts.complement() for counts in ladder]
+        finding = Finding.of(best, claim, ladder)
+        if finding.violated and pair.kind not in self._confirmed:
+            self._source.require_no_memory(pair, Ladder(best.event.score, (best.event.threshold,)))
             self._confirmed.add(pair.kind)
-        self.certificates.append(Certificate(pair, event, counts, bound, ladder, trial.origin))
+        return Certified(finding, test.origin, self._source.drawn)
 
     def _require_steady(self, hits: np.ndarray, runs: np.ndarray) -> None:
         self._independence_tests += 1
-        tests = self._independence_tests
-        level = independence.MISFIRE / (tests * (tests + 1))  # these sum to MISFIRE
+        level = spending.in_series(independence.MISFIRE, self._independence_tests)
         if independence.overdispersed(hits, runs, level):
             raise Dependent(
                 "The runs are not independent: hit rates vary between chunks of runs more than "

@@ -17,7 +17,8 @@ from scipy.special import expit
 from scipy.stats import binom
 
 from dpaudit.privacy.claims import Claim
-from dpaudit.stats.counts import Guesses
+from dpaudit.stats import spending
+from dpaudit.stats.evidence import Guesses
 
 _FEWEST_GUESSES = 16
 _REACH = 12  # standard deviations, past which a binomial has no mass that a double would keep
@@ -25,7 +26,7 @@ _REACH = 12  # standard deviations, past which a binomial has no mass that a dou
 
 @dataclass(frozen=True)
 class OneRunTest:
-    """The rules of an audit, all fixed before any score is looked at."""
+    """The test of an audit, all fixed before any score is looked at."""
 
     canaries: int
     claim: Claim
@@ -57,7 +58,7 @@ class OneRunTest:
 
     def outcomes(self, correct: Sequence[int]) -> list[Guesses]:
         """From the right guesses under each plan. The plans share alpha equally."""
-        alpha = self.alpha / len(self.plans)
+        alpha = spending.equally(self.alpha, len(self.plans))
         return [
             Guesses(canaries=self.canaries, guesses=sum(plan), correct=int(right), alpha=alpha)
             for plan, right in zip(self.plans, correct, strict=True)
@@ -75,11 +76,19 @@ class OneRunTest:
             [below[count] - below[count - high] + low - below[low] for high, low in self.plans]
         )
 
+    @cached_property
+    def tests(self) -> dict[str, Callable[[Guesses, float], bool]]:
+        """For each measure that canaries can bound, whether guesses refute a value of it."""
+        epsilon, delta = self.claim.point
+        return {
+            "epsilon": lambda made, x: self._refutes_point(made, x, delta),
+            "delta": lambda made, x: self._refutes_point(made, epsilon, x),
+            "mu": refutes_mu,
+        }
+
     def refutes(self, made: Guesses, limit: float) -> bool:
-        """Whether the guesses refute a claim like this game's, but with this ε or μ."""
-        if self.claim.measure == "mu":
-            return refutes_mu(made, limit)
-        return self._refutes_point(made, limit, self.claim.point[1])
+        """Whether the guesses refute a claim like this one, but with this ε or μ."""
+        return self.tests[self.claim.measure](made, limit)
 
     def _refutes_point(self, made: Guesses, epsilon: float, delta: float) -> bool:
         if excusing_delta(made, epsilon) > delta:
@@ -89,13 +98,8 @@ class OneRunTest:
 
     def bounds(self, outcomes: Sequence[Guesses]) -> tuple[dict[str, Any], Guesses]:
         """The `…_lower` fields of a result, and the guesses behind that in the claim's measure."""
-        epsilon, delta = self.claim.point
-        tests: dict[str, Callable[[Guesses, float], bool]] = {
-            "epsilon": lambda made, x: self._refutes_point(made, x, delta),
-            "delta": lambda made, x: self._refutes_point(made, epsilon, x),
-            self.claim.measure: self.refutes,
-        }
-        found = {name: _strongest(outcomes, refutes) for name, refutes in tests.items()}
+        names = {"epsilon", "delta", self.claim.measure}
+        found = {name: _strongest(outcomes, self.tests[name]) for name in names}
         lower = {f"{name}_lower": bound for name, (bound, _) in found.items()}
         return lower, found[self.claim.measure][1]
 

@@ -1,18 +1,27 @@
-"""The smallest violation that the runs which were made would probably catch (guarantee 4)."""
+"""The smallest violation that an audit would probably catch (guarantee 4).
+
+Power is stated on three simple mechanisms: Laplace noise, Gaussian noise, and a *give-away* that
+reveals its input with some chance and otherwise nothing. A `Design` says whether it would catch
+one of a given size, and all else here follows from that. SciPy is imported on use.
+"""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from dpaudit.privacy.claims import Claim
+from dpaudit.privacy.bounds import Numbers
+from dpaudit.privacy.claims import Claim, Noise
 from dpaudit.stats import intervals
-from dpaudit.stats.counts import Detectable
 
 POWER = 0.8
-_Rates = tuple[np.ndarray, np.ndarray]
+Mechanism: TypeAlias = Noise | Literal["give-away"]
+_LARGEST: dict[Mechanism, float] = {"Laplace": 200, "Gaussian": 60, "give-away": 1}
+_Rates = tuple[Numbers, Numbers]
 # A search finds neither the best pair nor the best threshold. These numbers allow for that,
 # and were set by benchmarks/power.py.
 _WORTH_ON_ONE_PAIR = 0.65  # of a run on the event that it found, in runs on the best event
@@ -24,6 +33,72 @@ _WARY = 1.6  # standard errors
 _USEFUL_STRETCH = 3
 _MOST_RUNS = 1e13
 _SHARES = np.array([0.5, 0.3, 0.1])  # of the runs, that an audit may give to the likelier side
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detectable:
+    """The smallest violation that the budget would probably have caught; None if there is none.
+
+    `bound` is in the claim's own measure (ε, μ or ρ), `delta` is at the claimed ε.
+    """
+
+    bound: float | None = None
+    epsilon: float | None = None
+    delta: float | None = None
+
+
+class Design(Protocol):
+    """How a claim was tested: `Effort` for counts of runs, `CanaryDesign` for one run."""
+
+    def catches(self, claim: Claim, mechanism: Mechanism, size: float) -> bool:
+        """With probability `POWER`. The size is the noise's shift, or the give-away's chance."""
+
+
+def detectable(claim: Claim, design: Design, shown: float = 1.0) -> Detectable:
+    """`shown` is the share of a leak that reaches the test."""
+
+    @cache
+    def smallest(mechanism: Mechanism, above: float) -> float | None:
+        """By bisection on the logarithm of the excess, to about 1%."""
+        low, high = 1e-10, _LARGEST[mechanism] - above
+        if high <= 0 or not (shown and design.catches(claim, mechanism, above + high)):
+            return None
+        for _ in range(11):
+            middle = math.sqrt(low * high)
+            caught = design.catches(claim, mechanism, above + middle)
+            low, high = (low, middle) if caught else (middle, high)
+        return (above + high) / shown
+
+    shift, delta = smallest(claim.noise, claim.shift(claim.limit)), smallest("give-away", 0)
+    return Detectable(
+        bound=shift and claim.leak(shift),
+        epsilon=smallest("Laplace", claim.point[0]),
+        delta=delta if delta and delta <= 1 else None,
+    )
+
+
+def suffices(claim: Claim, design: Design) -> bool:
+    """Whether a mechanism with twice the claimed leak would probably be caught."""
+    twice = claim.shift(2 * claim.limit)
+    if claim.has_delta and not (claim.bound(*_RATES[claim.noise](twice)) > claim.limit).any():
+        # This δ excuses that mechanism, so take one that gives itself away twice as often.
+        return design.catches(claim, "give-away", min(2 * claim.point[1], 1))
+    return design.catches(claim, claim.noise, twice)
+
+
+def likely_bound(
+    claim: Claim, rates: _Rates, trials: _Rates, alpha: float, chance: float, *, wary: bool = True
+) -> np.ndarray:
+    """The lower bound that an event of these rates reaches with about this chance.
+
+    If `wary`, each side is that unlucky on its own, and its count is rounded against the bound.
+    """
+    z = NormalDist().inv_cdf(chance) / (1 if wary else math.sqrt(2))
+    p, q, n, m = np.broadcast_arrays(*rates, *trials)
+    x = np.round(n * p - z * np.sqrt(n * p * (1 - p)) - wary / 2).clip(0, n)
+    y = np.round(m * q + z * np.sqrt(m * q * (1 - q)) + wary / 2).clip(0, m)
+    limits = intervals.clopper_pearson
+    return claim.bound(limits(x, n, alpha)[0], limits(y, m, alpha)[1])
 
 
 class Effort(NamedTuple):
@@ -44,122 +119,63 @@ class Effort(NamedTuple):
         side = int(runs * 0.26)
         return cls((side, side), alpha * 0.6, runs * 0.03, width, one_pair=one_pair, divisible=True)
 
+    def catches(self, claim: Claim, mechanism: Mechanism, size: float) -> bool:
+        """Whether the search finds its best threshold, and unlucky counts still refute the claim.
+
+        Noise has such events in both orders of the inputs. A give-away may leak in the worse one.
+        """
+        rates, noisy = _RATES[mechanism](size), mechanism != "give-away"
+        trials = np.array([self.trials, self.trials[::-1]]).T
+        if self.divisible:
+            trials = sum(self.trials) * np.array([_SHARES, 1 - _SHARES])
+        first, second = np.maximum(np.floor(trials[:, :, None] * (self._worth if noisy else 1)), 1)
+        bounds = likely_bound(claim, rates, (first, second), self.alpha, POWER, wary=False)
+        refuted = (bounds > claim.limit).any(axis=1)
+        counted = refuted.any() if noisy or self.divisible else refuted.all()
+        return bool(counted and (self._finds(*rates) if noisy else self._notices(claim, size)))
+
     @property
-    def worth(self) -> float:
+    def _worth(self) -> float:
         if self.searched == math.inf:
             return 1.0
         return _WORTH_ON_ONE_PAIR if self.one_pair else _WORTH_AMONG_PAIRS
 
+    def _notices(self, claim: Claim, chance: float) -> bool:
+        """Whether the search's own runs would put a give-away above commoner events."""
+        if self.searched == math.inf:
+            return chance > 0
+        runs, wilson = max(self.searched * self._worth, 1), intervals.wilson
+        seen = claim.bound(wilson(chance, runs, -_WARY), wilson(0.0, runs, _WARY))
+        return chance * runs >= _RARE_HITS and seen > claim.limit
 
-def _laplace(epsilons: np.ndarray) -> _Rates:
-    """Rates of thresholds between the two centres of a Laplace mechanism."""
-    at = np.linspace(0, 1, 9) * epsilons[:, None]
-    return 1 - np.exp(at - epsilons[:, None]) / 2, np.exp(-at) / 2
-
-
-def _gaussian(mus: np.ndarray) -> _Rates:
-    at = np.linspace(0, 1, 17) * (mus[:, None] + 4)
-    return ndtr(mus[:, None] - at), ndtr(-at)
-
-
-def _giveaway(chances: np.ndarray) -> _Rates:
-    """A mechanism that reveals its input with some chance, and otherwise nothing."""
-    return chances[:, None], np.zeros((len(chances), 1))
-
-
-def _caught(claim: Claim, rates: _Rates, effort: Effort, *, symmetric: bool) -> np.ndarray:
-    """For each mechanism, whether unlucky counts on its best threshold still refute the claim.
-
-    A `symmetric` one has such events in both orders, and the others may leak in the worse order.
-    """
-    trials = np.array([effort.trials, effort.trials[::-1]]).T
-    if effort.divisible:
-        trials = sum(effort.trials) * np.array([_SHARES, 1 - _SHARES])
-    sizes = np.maximum(np.floor(trials[:, :, None, None] * (effort.worth if symmetric else 1)), 1)
-    z = ndtri(POWER) / np.sqrt(2)  # on each of two independent sides
-    hits = [
-        np.clip(np.round(n * rate + luck * np.sqrt(n * rate * (1 - rate))), 0, n)
-        for n, rate, luck in zip(sizes, rates, (-z, z), strict=True)
-    ]
-    p_low = intervals.clopper_pearson(hits[0], sizes[0] + 0 * hits[0], effort.alpha)[0]
-    q_high = intervals.clopper_pearson(hits[1], sizes[1] + 0 * hits[1], effort.alpha)[1]
-    refuted = (claim.bound(p_low, q_high) > claim.limit).any(axis=2)
-    counted = refuted.any(axis=0) if symmetric or effort.divisible else refuted.all(axis=0)
-    if symmetric:
-        return counted & _found(rates, effort)
-    return counted & _noticed(claim, rates[0][:, 0], effort)
+    def _finds(self, p: np.ndarray, q: np.ndarray) -> bool:
+        """Whether the search would tell the leak from noise. The largest of w normal scores is
+        about √(2 ln w)."""
+        pooled = (p + q) / 2
+        separation = ((p - q) ** 2 / (2 * pooled * (1 - pooled) + 1e-300)).max()
+        needed = (math.sqrt(2 * math.log(max(self.width, 1))) + _STANDING_OUT) ** 2
+        runs = _LEARNED_FROM * self.searched * min(self.stretch, _USEFUL_STRETCH) ** 2
+        return separation >= needed / max(runs, 1e-9)
 
 
-def _noticed(claim: Claim, chances: np.ndarray, effort: Effort) -> np.ndarray:
-    """Whether the search would prefer a give-away to commoner events. Its own runs must show it."""
-    if effort.searched == math.inf:
-        return chances > 0
-    runs = max(effort.searched * effort.worth, 1)
-    seen = claim.bound(intervals.wilson(chances, runs, -_WARY), intervals.wilson(0.0, runs, _WARY))
-    return (chances * runs >= _RARE_HITS) & (seen > claim.limit)
+def _laplace(epsilon: float) -> _Rates:
+    at = np.linspace(0, 1, 9) * epsilon
+    return 1 - np.exp(at - epsilon) / 2, np.exp(-at) / 2
 
 
-def _found(rates: _Rates, effort: Effort) -> np.ndarray:
-    """Whether the search would tell the leak from noise. The largest of w normal scores is about
-    √(2 ln w)."""
-    p, q = rates
-    pooled = (p + q) / 2
-    separation = ((p - q) ** 2 / (2 * pooled * (1 - pooled) + 1e-300)).max(axis=1)
-    needed = (math.sqrt(2 * math.log(max(effort.width, 1))) + _STANDING_OUT) ** 2
-    runs = _LEARNED_FROM * effort.searched * min(effort.stretch, _USEFUL_STRETCH) ** 2
-    return separation >= needed / max(runs, 1e-9)
+def _gaussian(mu: float) -> _Rates:
+    from scipy.special import ndtr
+
+    at = np.linspace(0, 1, 17) * (mu + 4)
+    return ndtr(mu - at), ndtr(-at)
 
 
-def _smallest(
-    caught: Callable[[np.ndarray], np.ndarray], above: float, most: float
-) -> float | None:
-    """By bisection on the logarithm of the excess, to about 1%."""
-    low, high = 1e-10, most - above
-    if high <= 0 or not caught(np.array([most]))[0]:
-        return None
-    for _ in range(11):
-        middle = np.sqrt(low * high)
-        low, high = (low, middle) if caught(np.array([above + middle]))[0] else (middle, high)
-    return float(above + high)
-
-
-def detectable(claim: Claim, effort: Effort) -> Detectable:
-    epsilon = claim.point[0]
-
-    def smallest(family: Callable[[np.ndarray], _Rates], above: float, most: float) -> float | None:
-        symmetric = family is not _giveaway
-        return _smallest(
-            lambda x: _caught(claim, family(x), effort, symmetric=symmetric), above, most
-        )
-
-    least_epsilon = smallest(_laplace, epsilon, 200)
-    least_delta = smallest(_giveaway, 0, 1)
-    if claim.measure == "epsilon":
-        return Detectable(bound=least_epsilon, epsilon=least_epsilon, delta=least_delta)
-    if claim.measure == "share":
-        return Detectable(epsilon=least_epsilon, delta=least_delta)
-    mu = smallest(_gaussian, _mu(claim), 60)
-    bound = mu if claim.measure == "mu" or mu is None else mu**2 / 2
-    return Detectable(bound=bound, epsilon=least_epsilon, delta=least_delta)
-
-
-def _mu(claim: Claim) -> float:
-    """Of the Gaussian mechanism that just meets the claim (Bun and Steinke 2016, Prop. 1.6)."""
-    return claim.limit if claim.measure == "mu" else float(np.sqrt(2 * claim.limit))
-
-
-def suffices(claim: Claim, effort: Effort) -> bool:
-    """Whether a mechanism with twice the claimed leak would probably be caught."""
-    if claim.measure in ("mu", "rho"):
-        twice = _mu(claim) * (2 if claim.measure == "mu" else np.sqrt(2))
-        return bool(_caught(claim, _gaussian(np.array([twice])), effort, symmetric=True)[0])
-    epsilon, delta = claim.point
-    rates = _laplace(np.array([2 * epsilon]))
-    if (claim.bound(*rates) > claim.limit).any():
-        return bool(_caught(claim, rates, effort, symmetric=True)[0])
-    # This δ excuses that mechanism, so take one that gives itself away twice as often as δ allows.
-    rates = _giveaway(np.array([min(2 * delta, 1)]))
-    return bool(_caught(claim, rates, effort, symmetric=False)[0])
+# The rates of each mechanism's best thresholds, on its two inputs.
+_RATES: dict[Mechanism, Callable[[float], _Rates]] = {
+    "Laplace": _laplace,
+    "Gaussian": _gaussian,
+    "give-away": lambda chance: (np.array([chance]), np.zeros(1)),
+}
 
 
 def least_runs(claim: Claim, alpha: float, width: int = 1) -> int | None:

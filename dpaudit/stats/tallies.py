@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpaudit.errors import Fault
 from dpaudit.outputs.columns import Outputs, concatenate
 from dpaudit.outputs.events import Score, count_at_least
 from dpaudit.privacy.inputs import Input
@@ -94,18 +93,3 @@ class Tally:
         if self._kept:
             self.outputs, self._kept = concatenate(self._kept), []
         return self
-
-
-def require_signal(tallies: Sequence[Tally], where: str) -> None:
-    """A pass is never empty (guarantee 4)."""
-    if all(tally.raised == tally.runs for tally in tallies):
-        raise Fault(
-            f"The mechanism raised an exception on every run of {where}, so nothing was tested. "
-            "If it has a privacy budget, give each call a new one.",
-            tallies[0].error,
-        )
-    if not any(tally.varied or tally.first != tallies[0].first for tally in tallies):
-        raise Fault(
-            f"The mechanism's output never varied in {where}, so nothing was tested. Check that it "
-            "returns its result, and that --neighbors and the domain describe the data it expects."
-        )

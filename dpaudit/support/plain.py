@@ -76,6 +76,11 @@ def encode(value: Any) -> Any:
     return {"$opaque": reprlib.repr(value)}
 
 
+def holds_opaque(value: Any) -> bool:
+    """Whether storing this value loses part of it."""
+    return "{'$opaque':" in repr(encode(value))
+
+
 def _encode_column(name: Any, column: Any) -> list[Any]:
     cells = column if column.dtype.kind in "biufO" else column.astype(str)
     present = cells.astype(object).where(column.notna(), None)

@@ -42,16 +42,16 @@ def test_a_script_with_no_guard_uses_workers_and_runs_once(tmp_path):
 
 def test_a_claim_fills_only_required_parameters_that_are_unset():
     claim = {"epsilon": 2, "delta": 0.1}
-    assert prepared(lambda data, epsilon, delta: 0, **claim).subject.params == claim
-    assert prepared(lambda data, epsilon=1: 0, **claim).subject.params == {}
+    assert prepared(lambda data, epsilon, delta: 0, **claim).spec.params == claim
+    assert prepared(lambda data, epsilon=1: 0, **claim).spec.params == {}
     both = prepared(lambda data, epsilon: 0, params={"epsilon": 3}, **claim)
-    assert (both.subject.params, both.claim) == ({"epsilon": 3}, ApproxDP(2, 0.1))
+    assert (both.spec.params, both.spec.claim) == ({"epsilon": 3}, ApproxDP(2, 0.1))
 
 
 def test_keywords_override_only_what_they_name():
     audit = prepared("laplace", epsilon=0.9, domain=(-1, 1))
-    assert (audit.claim, audit.relation) == (PureDP(0.9), L1(domain=(-1, 1), size=1))
-    assert prepared("exponential", epsilon=2).claim == PureDP(2, ideal_arithmetic=True)
+    assert (audit.spec.claim, audit.spec.neighbors) == (PureDP(0.9), L1(domain=(-1, 1), size=1))
+    assert prepared("exponential", epsilon=2).spec.claim == PureDP(2, ideal_arithmetic=True)
 
 
 def test_a_misspelt_keyword_is_explained():

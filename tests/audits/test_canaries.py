@@ -4,7 +4,7 @@ import pytest
 
 import dpaudit
 from dpaudit import Result, UsageError, audit_canaries
-from dpaudit.stats.counts import Detectable
+from dpaudit.stats.power import Detectable
 
 RNG = np.random.default_rng(0)
 COINS = RNG.random(20_000) < 0.5

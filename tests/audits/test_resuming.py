@@ -8,6 +8,7 @@ import pytest
 
 import dpaudit
 from dpaudit.audits.preparing import prepare
+from dpaudit.audits.resuming import checkpoint_for
 from dpaudit.audits.settings import Settings
 
 SOURCE = """
@@ -49,8 +50,10 @@ def app(tmp_path, monkeypatch):
 
 
 def run(name="release", **keywords):
-    settings = Settings(**{**CLAIM, "runs": 50_000, "seed": 1, **keywords})
-    return prepare(f"resumed_app.py:{name}", settings).run(resumable=True)
+    settings = Settings.of({**CLAIM, "runs": 50_000, "seed": 1, **keywords})
+    audit = prepare(f"resumed_app.py:{name}", settings)
+    with checkpoint_for(audit.spec, audit.function, must_exist=True) as checkpoint:
+        return audit.run(checkpoint=checkpoint)
 
 
 def interrupted(app, name="release", after=60, **keywords):

@@ -7,6 +7,7 @@ import pytest
 
 import dpaudit
 from dpaudit.audits.preparing import prepare
+from dpaudit.audits.resuming import checkpoint_for
 from dpaudit.audits.settings import Settings
 
 SOURCE = """
@@ -60,8 +61,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def run(target="changing_app.py:release", **keywords):
-    settings = Settings(**{**CLAIM, "runs": 50_000, "seed": 1, **keywords})
-    return prepare(target, settings).run(isolate=True, resumable=True)
+    settings = Settings.of({**CLAIM, "runs": 50_000, "seed": 1, **keywords})
+    audit = prepare(target, settings)
+    with checkpoint_for(audit.spec, audit.function, must_exist=True) as checkpoint:
+        return audit.run(isolate=True, checkpoint=checkpoint)
 
 
 def cut_short(folder, *target, **keywords):

@@ -10,6 +10,7 @@ import pytest
 
 import dpaudit
 from dpaudit.audits.preparing import prepare
+from dpaudit.audits.recounting import inputs_of
 from dpaudit.audits.settings import Settings
 from dpaudit.report.pages import to_html
 from dpaudit.result.words import summary
@@ -68,8 +69,8 @@ def test_a_public_result_is_small_and_its_pair_can_be_made_again(voters, tmp_pat
     assert len(result.to_json()) < 20_000
     stored = dpaudit.Result.from_json(result.to_json())
     audit = prepare(keys_from_data, Settings(**stored.settings, **QUICK))
-    assert audit.relation == stored.neighbors
-    first, second = (data.value for data in audit.inputs_from(stored.findings[0].pair))
+    assert audit.spec.neighbors == stored.neighbors
+    first, second = (data.value for data in inputs_of(audit, stored.findings[0].pair))
     assert first.PID.nunique() != second.PID.nunique()
     assert first.attrs == second.attrs == {}
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from dpaudit.gate import baseline, config, replaying
+from dpaudit.audits import replaying
+from dpaudit.gate import baseline, config
 from dpaudit.gate.running import Gate
 from dpaudit.result import load_results
 from dpaudit.result.words import VERDICTS

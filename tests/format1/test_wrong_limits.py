@@ -9,7 +9,7 @@ from scipy import stats
 
 from dpaudit import PureDP, Result, UsageError
 from dpaudit.gate import leaks
-from dpaudit.stats.counts import Counts
+from dpaudit.stats.evidence import Counts
 
 FILES = Path(__file__).parent / "files" / "wrong-limits"
 

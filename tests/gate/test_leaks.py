@@ -8,7 +8,7 @@ from scipy.stats import beta, binom, norm
 
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PrivacyProfile, PureDP
 from dpaudit.gate import leaks
-from dpaudit.stats.counts import Counts
+from dpaudit.stats.evidence import Counts
 
 CLAIMS = [
     PureDP(1),

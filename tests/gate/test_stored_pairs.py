@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import dpaudit
-from dpaudit.gate.replaying import replay
+from dpaudit.audits.replaying import replay
 
 QUICK = {"epsilon": 1, "runs": 600, "seed": 1, "jobs": 1}
 TABLE = pd.DataFrame({"name": ["Quill" + "feather", "b", "c"]})

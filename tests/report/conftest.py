@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from dpaudit import AddRemove, Finding, PureDP, Result
-from dpaudit.audits.concluding import largest_bounds
-from dpaudit.result.model import Histogram, HistoryPoint, TriedPair
-from dpaudit.stats.counts import Counts, Detectable
+from dpaudit.result.model import HistoryPoint, TriedPair
+from dpaudit.stats.evidence import Counts
+from dpaudit.stats.power import Detectable
+from dpaudit.stats.witness import Histogram, largest_bounds
 
 CLAIM = PureDP(1.0)
 HISTOGRAM = Histogram(
@@ -31,12 +32,12 @@ class Make:
             "pair": (np.array([0.0, 7.0]), np.array([0.0])),
             "change": "one record added",
             "event": None,
+            "evidence": counts,
             "event_words": "output ≥ 2",
             "ladder": (counts, Counts(hits=trials, trials=trials, alpha=0.002)),
             "histogram": HISTOGRAM,
         }
-        numbers = {"hits": hits, "trials": trials, "alpha": counts.alpha}
-        return Finding(**defaults | numbers | counts.lower_bounds(claim) | fields)
+        return Finding(**defaults | counts.lower_bounds(claim) | fields)
 
     @staticmethod
     def result(*findings, claim=CLAIM, **fields):

@@ -14,8 +14,8 @@ import dpaudit
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PrivacyProfile, PureDP, Result
 from dpaudit.privacy.neighbors import Recorded
 from dpaudit.report.pages import IndexEntry, Sweep, index_page, sweep_png
-from dpaudit.result.model import Histogram
-from dpaudit.stats.counts import Guesses
+from dpaudit.stats.evidence import Guesses
+from dpaudit.stats.witness import Histogram
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -37,6 +37,10 @@ def fair(seed):
     return Coins(lambda rate, size: rng.random(size) < rate)
 
 
+def as_opened(finding):
+    return finding.counts if finding.event.above else finding.counts.complement()
+
+
 def both(runs):
     return [Request(data, runs) for data in PAIR.inputs]
 
@@ -46,7 +50,7 @@ def test_runs_drawn_before_an_event_is_frozen_are_not_counted():
     certifier.draw(both(1000))
     certifier.open(PAIR, HEADS, [Look((40, 40), (0.1,))])
     certifier.draw(both(40))
-    counts = certifier.certificates[0].counts
+    counts = certifier.certified[0].finding.counts
     assert (counts.hits, counts.trials) == ((40, 0), (40, 40))
 
 
@@ -54,9 +58,9 @@ def test_a_look_happens_only_at_its_fixed_size():
     certifier = Certifier(fair(0), PureDP(1), 0.1)
     certifier.open(PAIR, HEADS, [Look((100, 100), (0.05,)), Look((300, 300), (0.05,))])
     certifier.draw(both(60))
-    assert certifier.certificates == []
+    assert not certifier.certified
     certifier.draw(both(40))
-    assert [c.counts.trials for c in certifier.certificates] == [(100, 100)]
+    assert [c.finding.trials for c in certifier.certified] == [(100, 100)]
     with pytest.raises(AssertionError, match="past its next look"):
         certifier.draw(both(201))
 
@@ -75,7 +79,7 @@ def test_all_boxes_of_a_series_hold_together():
         certifier.open(PAIR, HEADS, [Look((n, n), (alpha / 2,)) for n in (200, 400)])
         for _ in range(2):
             certifier.draw(both(200))
-        boxes = [certificate.ladder[0].box for certificate in certifier.certificates]
+        boxes = [as_opened(each.finding).box for each in certifier.certified]
         failures += any(p_low > 0.75 or q_high < 0.25 for p_low, q_high in boxes)
     assert alpha / 3 < failures / tries <= alpha  # valid, and not by being vacuous
 
@@ -85,10 +89,11 @@ def test_the_complement_is_reported_where_it_proves_more():
     certifier = Certifier(fair(0), PureDP(1), 0.01)
     certifier.open(pair, HEADS, [Look((2000, 2000), (0.01,))])
     certifier.draw([Request(data, 2000) for data in pair.inputs])
-    certificate = certifier.certificates[0]
-    assert (certificate.pair.first.data, certificate.event.above) == (0.5, False)
-    assert certificate.counts.hits[1] == 0
-    assert certificate.bound > 5
+    finding = certifier.certified[0].finding
+    assert (finding.pair[0].data, finding.event.above) == (0.5, False)
+    assert finding.hits[1] == 0
+    assert finding.ladder == (finding.counts,)
+    assert finding.epsilon_lower > 5
 
 
 def test_chunks_that_disagree_void_the_look():
@@ -98,4 +103,4 @@ def test_chunks_that_disagree_void_the_look():
     certifier.open(PAIR, HEADS, [Look((50_000, 50_000), (0.01,))])
     with pytest.raises(Dependent):
         certifier.draw(both(50_000))
-    assert certifier.certificates == []
+    assert not certifier.certified

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PureDP
 from dpaudit.privacy import bounds
 from dpaudit.stats import intervals
-from dpaudit.stats.counts import Counts
+from dpaudit.stats.evidence import Counts
 
 rates = st.floats(1e-6, 1 - 1e-6)
 

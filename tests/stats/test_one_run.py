@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from dpaudit import ApproxDP, GaussianDP, PureDP
 from dpaudit.stats import one_run
-from dpaudit.stats.counts import Guesses
+from dpaudit.stats.evidence import Guesses
 from dpaudit.stats.one_run import OneRunTest
 
 

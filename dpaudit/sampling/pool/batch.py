@@ -9,18 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
-from dpaudit.errors import INTERRUPTED, Fault, UsageError
+from dpaudit.errors import Fault, Interrupted, UsageError
 from dpaudit.sampling.pool.workers import Worker, usable_cores
 from dpaudit.support import interrupts
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
 _SECONDS_TO_WIND_UP = 10
-
-
-def shared_confidence(confidence: float, audits: int) -> float:
-    """For each of so many audits, so that all their bounds hold together (Bonferroni)."""
-    return 1 - (1 - confidence) / audits
 
 
 def in_workers(
@@ -57,7 +52,7 @@ def in_workers(
                 _wind_up(running)
             yield from _finished(running, idle)
             for position, _ in (*running.values(), *waiting):
-                yield position, Fault(INTERRUPTED)
+                yield position, Interrupted()
     finally:
         for worker in idle + [worker for _, worker in running.values()]:
             worker.close()
@@ -90,7 +85,7 @@ def _interruptible(task: Callable[[Any], Any], item: Any) -> Any:
         interrupts.Handler(math.inf).install()  # it comes from the terminal and the parent
         return task(item)
     except KeyboardInterrupt:
-        return Fault(INTERRUPTED)
+        return Interrupted()
     except (Fault, UsageError):
         raise
     except BaseException as error:  # SystemExit and a Rust panic are no Exception

@@ -1,1 +1,17 @@
 """Proposers of neighbouring inputs, one for each relation."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dpaudit.privacy.neighbors import L1, AddRemove, Linf, Local, Relation, Replace
+from dpaudit.search.pairs.datasets import Datasets
+from dpaudit.search.pairs.spaces import Space
+from dpaudit.search.pairs.vectors import Values, Vectors
+
+SPACES: dict[type[Relation], Callable[[Any], Space]] = {
+    AddRemove: Datasets,
+    Replace: Datasets,
+    L1: Vectors,
+    Linf: Vectors,
+    Local: Values,
+}

@@ -206,10 +206,10 @@ def test_an_index_with_a_name_is_data():
 def test_a_stored_own_pair_is_the_given_one_again():
     audit = audit_of(neighbors=[(np.array(["a"], "U9"), np.array(["bc"], "U9"))])
     pair = audit.pairs[0].swapped()
-    assert restored(through_json(pair), audit.relation, audit.pairs) == pair.inputs
-    assert {d.value.dtype.str for d in restored(through_json(pair), audit.relation, None)} == {
-        "<U2"
-    }
+    assert restored(through_json(pair), audit.spec.neighbors, audit.pairs) == pair.inputs
+    assert {
+        d.value.dtype.str for d in restored(through_json(pair), audit.spec.neighbors, None)
+    } == {"<U2"}
 
 
 TABLE = pd.DataFrame({"who": ["P08", "P09", "P08", "P10"], "ward": list("abcd")})

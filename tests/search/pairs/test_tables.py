@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from dpaudit import UsageError
 from dpaudit.audits.preparing import prepare
+from dpaudit.audits.recounting import inputs_of
 from dpaudit.audits.settings import Settings
 from dpaudit.privacy.tables import Edit, Variant
 from dpaudit.support import plain
@@ -82,7 +83,7 @@ def test_every_pair_is_a_pair_of_neighbours_and_survives_storing(frame, change, 
         else:
             assert max(gained.total(), lost.total()) == 1
         text = json.dumps(plain.encode([data.stored for data in option.pair.inputs]))
-        assert audit.inputs_from(plain.decode(json.loads(text))) == option.pair.inputs
+        assert inputs_of(audit, plain.decode(json.loads(text))) == option.pair.inputs
 
 
 def test_the_usual_suspects_are_tried():
@@ -151,7 +152,7 @@ def test_objections(keywords, first, second, words):
         ({"neighbors": "l1"}, "not those of a table"),
         ({"pair": [{"row": 6}, {}]}, "Check its rows"),
         ({"pair": [{"row": 0, "table": "0" * 12}, {}]}, "has changed"),
-        ({"data": VISITS[1:], "neighbors": audit_of().relation}, "has changed"),
+        ({"data": VISITS[1:], "neighbors": audit_of().spec.neighbors}, "has changed"),
     ],
 )
 def test_wrong_usage(keywords, words):

@@ -7,7 +7,7 @@ import pytest
 
 import dpaudit
 from dpaudit import Result, UsageError
-from dpaudit.gate import replaying
+from dpaudit.audits import replaying
 
 
 def counting(epsilon, shift=0):
@@ -56,7 +56,7 @@ def test_counts_are_of_the_stored_event_in_the_stored_order(leaky, above):
     if old.event.above != above:
         turned = old.counts.complement()
         old = replace(old, pair=old.pair[::-1], event=old.event.complement())
-        old = replace(old, hits=turned.hits, trials=turned.trials)
+        old = replace(old, evidence=turned)
     (new,) = replay(replace(leaky, findings=(old,)), counting(1.5)).findings
     assert (new.event, new.trials) == (old.event, old.trials)
     assert np.allclose(np.divide(new.hits, new.trials), np.divide(old.hits, old.trials), atol=0.03)

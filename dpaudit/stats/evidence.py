@@ -1,8 +1,8 @@
-"""Four counts and a share of the error budget: all that any bound rests on."""
+"""What an audit observed, from which anyone can compute its bounds again."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,9 +11,21 @@ from dpaudit.privacy.claims import Claim
 from dpaudit.stats import intervals
 
 
+class Evidence:
+    """The tagged union of the classes in `BY_METHOD`. Each checks its own numbers, and can be
+    printed."""
+
+    method: ClassVar[str]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Counts:
-    """Hits of one event on two inputs, in the order of the ratio. Each side has half of alpha."""
+class Counts(Evidence):
+    """Hits of one event on two inputs, in the order of the ratio. Each side has half of alpha.
+
+    Every bound follows from `box`, so another way to count overrides only that and `complement`.
+    """
+
+    method = "independent"
 
     hits: tuple[int, int]
     trials: tuple[int, int]
@@ -39,7 +51,7 @@ class Counts:
         return {
             "epsilon_lower": float(bounds.epsilon_lower(*self.box, delta)),
             "delta_lower": float(bounds.delta_lower(*self.box, epsilon)),
-            f"{claim.measure}_lower": self.bound(claim),
+            claim.field: self.bound(claim),
         }
 
     def delta_bound(self, epsilon: bounds.Numbers) -> bounds.Numbers:
@@ -54,24 +66,29 @@ class Counts:
         (x, y), (n, m) = self.hits, self.trials
         return Counts(hits=(m - y, n - x), trials=(m, n), alpha=self.alpha)
 
+    def __str__(self) -> str:
+        (x, y), (n, m) = self.hits, self.trials
+        on_d = f"{x:,} of {n:,} runs on D ({100 * x / n:.3g}%)"
+        return f"{on_d}, {y:,} of {m:,} on D′ ({100 * y / m:.3g}%)"
+
 
 @dataclass(frozen=True, kw_only=True)
-class Guesses:
-    """The evidence of a one-run audit: guesses at which canaries were included."""
+class Guesses(Evidence):
+    """Of a one-run audit: guesses at which canaries were included."""
+
+    method = "one-run"
 
     canaries: int
     guesses: int
     correct: int
     alpha: float
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.correct <= self.guesses <= self.canaries:
+            raise ValueError("its guesses are impossible")
 
-@dataclass(frozen=True, kw_only=True)
-class Detectable:
-    """The smallest violation that the budget would probably have caught; None if there is none.
+    def __str__(self) -> str:
+        return f"{self.correct:,} of {self.guesses:,} right, among {self.canaries:,} canaries"
 
-    `bound` is in the claim's own measure (ε, μ or ρ), `delta` is at the claimed ε.
-    """
 
-    bound: float | None = None
-    epsilon: float | None = None
-    delta: float | None = None
+BY_METHOD: dict[str, type[Evidence]] = {kind.method: kind for kind in (Counts, Guesses)}

@@ -11,14 +11,16 @@ from dpaudit.audits import recounting
 from dpaudit.audits.auditing import Audit
 from dpaudit.audits.preparing import prepare
 from dpaudit.audits.settings import LEAST_RUNS, MOST_RUNS, Settings, require_whole
-from dpaudit.errors import INTERRUPTED, Dependent, Fault, UsageError
+from dpaudit.audits.spec import inherited_by_replay
+from dpaudit.errors import Dependent, Fault, Interrupted, UsageError
 from dpaudit.privacy.claims import Claim
-from dpaudit.privacy.neighbors import OwnPairs, Recorded, TableRows
+from dpaudit.privacy.neighbors import OwnPairs, TableRows
 from dpaudit.result import Result, words
-from dpaudit.result.model import Finding
+from dpaudit.result.verdict import decided
 from dpaudit.sampling.composition import MAX_TIMES
-from dpaudit.stats import intervals, power
-from dpaudit.support import interrupts
+from dpaudit.stats import intervals, power, spending
+from dpaudit.stats.witness import Finding
+from dpaudit.support import plain
 
 CHANCE = 0.99  # of seeing the stored leak again, below which a replay cannot pass
 _GROWTH = np.geomspace(1e-6, 1e4, 800)  # of the stored counts
@@ -40,7 +42,7 @@ def replay(
     This imports and runs the result's target, unless `target` or `command` is given in its place.
     The other keywords are `runs`, `confidence`, `seed`, `jobs`, `timeout`, `data` and `encoding`.
     """
-    if stored.guesses or isinstance(stored.neighbors, Recorded):
+    if not stored.neighbors.has_inputs:
         raise UsageError(
             "This result is of recorded outputs, so it has no code to run. Record new outputs, "
             "and audit those."
@@ -48,7 +50,7 @@ def replay(
     if not stored.findings:
         raise UsageError(f"The result has no witness to replay. Audit {stored.name} again.")
     audit = _prepared(stored, target, keywords, prepare)
-    alpha = (1 - audit.settings.confidence) / len(stored.findings)
+    alpha = spending.equally(audit.spec.alpha, len(stored.findings))
     needs = [_runs_needed(finding, stored.claim, alpha) for finding in stored.findings]
     if any(finding.pair is None or finding.event is None for finding in stored.findings):
         return _search_afresh(stored, audit, needs, isolate)
@@ -73,15 +75,24 @@ def _prepared(stored: Result, target: Any, keywords: dict[str, Any], prepare: _P
                 f"The result does not say where {stored.name} is defined. Name it with --target "
                 "path/file.py:function."
             )
-    if recounting.holds_opaque(stored.params):
+    if plain.holds_opaque(stored.params):
         raise UsageError(
             "The result's parameters hold objects that JSON cannot store. Audit the mechanism "
             "again, from Python."
         )
-    kept = {name: stored.settings.get(name) for name in ("known_leaks", "timeout", "public_data")}
-    inherited = kept | {"claim": stored.claim, "params": stored.params} | _inputs(stored, keywords)
-    audit = prepare(target, Settings.of(inherited | keywords))
-    if isinstance(stored.neighbors, OwnPairs) and not isinstance(audit.relation, OwnPairs):
+    keywords = inherited_by_replay(stored) | keywords
+    # A table's relation has the file's hash, so a changed file is refused.
+    if (keywords["data"] is None) == isinstance(stored.neighbors, TableRows):
+        raise UsageError(
+            "The result does not hold its table. Name the file with --data."
+            if keywords["data"] is None
+            else "This result is not of a table. Remove --data."
+        )
+    if isinstance(stored.neighbors, OwnPairs):
+        pairs = [finding.pair for finding in stored.findings]
+        keywords["neighbors"] = None if any(pair is None for pair in pairs) else pairs
+    audit = prepare(target, Settings.of(keywords))
+    if isinstance(stored.neighbors, OwnPairs) and not isinstance(audit.spec.neighbors, OwnPairs):
         raise UsageError(
             "The result does not hold its pairs, since they are sensitive, and the mechanism "
             "registers none. Audit it again, from Python."
@@ -89,25 +100,8 @@ def _prepared(stored: Result, target: Any, keywords: dict[str, Any], prepare: _P
     # The stored claim is already for all the releases together.
     times = stored.settings.get("compose")
     require_whole("compose", times, 1, MAX_TIMES)
-    name = stored.name if audit.target == stored.target else audit.name
-    return replace(audit, name=name, subject=replace(audit.subject, compose=times))
-
-
-def _inputs(stored: Result, keywords: dict[str, Any]) -> dict[str, Any]:
-    """The settings that give the stored relation."""
-    relation = stored.neighbors
-    if isinstance(relation, TableRows):
-        if (data := keywords.get("data", stored.settings.get("data"))) is None:
-            raise UsageError("The result does not hold its table. Name the file with --data.")
-        kept = {name: stored.settings.get(name) for name in ("fields", "finite", "encoding")}
-        # The relation has the file's hash, so a changed file is refused.
-        return {"neighbors": relation, "data": data, "public_data": relation.public, **kept}
-    if "data" in keywords:
-        raise UsageError("This result is not of a table. Remove --data.")
-    if isinstance(relation, OwnPairs):
-        pairs = [finding.pair for finding in stored.findings]
-        return {} if any(pair is None for pair in pairs) else {"neighbors": pairs}
-    return {"neighbors": relation}
+    name = stored.name if audit.spec.target == stored.target else audit.spec.name
+    return audit.changed(name=name, compose=times)
 
 
 def _runs_needed(finding: Finding, claim: Claim, alpha: float) -> float:
@@ -120,7 +114,7 @@ def _runs_needed(finding: Finding, claim: Claim, alpha: float) -> float:
         for x, n, z in zip(finding.hits, finding.trials, (-1, 1), strict=True)
     )
     first, second = (np.ceil(n * _GROWTH) for n in finding.trials)
-    seen = recounting.likely_bound(claim, (p, q), (first, second), alpha, CHANCE) > claim.limit
+    seen = power.likely_bound(claim, (p, q), (first, second), alpha, CHANCE) > claim.limit
     from_here_on = np.logical_and.accumulate(seen[::-1])[::-1]
     return float((first + second)[from_here_on.argmax()]) if seen[-1] else math.inf
 
@@ -133,54 +127,45 @@ def _default_runs(finding: Finding, need: float) -> int:
 def _recount(
     stored: Result, audit: Audit, needs: Sequence[float], alpha: float, isolate: bool
 ) -> Result:
-    claim, known = stored.claim, audit.settings.known_leaks
+    claim, known = stored.claim, audit.spec.known_leaks
     defaults = list(map(_default_runs, stored.findings, needs))
-    scale = (audit.settings.runs or sum(defaults)) / sum(defaults)
-    findings: list[Finding] = []
-    notes: list[str] = []
-    reasons: list[str] = []
-    with recounting.fresh_sampler(audit, "replay", isolate=isolate) as sampler:
-        for old, default, need in zip(stored.findings, defaults, needs, strict=True):
-            first, second = (math.ceil(default * scale * n / sum(old.trials)) for n in old.trials)
-            notes.append(f"Stored, {old.kind}: {words.certified(old, claim)}; {words.counts(old)}.")
-            try:
-                now = recounting.recount(sampler, audit, old, (first, second), alpha)
-            except Dependent as fault:  # it voids what was counted before, too
-                findings, reasons = [], [str(fault)]
-                break
-            except Fault as fault:
-                (notes if old.kind in known else reasons).append(str(fault))
-                continue
-            except KeyboardInterrupt:  # what was counted before still stands
-                reasons.insert(0, INTERRUPTED)
-                break
-            except UsageError as error:
-                if not any(finding.violated for finding in findings):
-                    raise
-                reasons.append(str(error))
-                continue
-            findings.append(now.finding)
-            if old.kind in known:
-                continue
-            if first + second < need:
-                reasons.append(_too_few(need / default * sum(defaults)))
-            elif old.kind == "values":
-                reasons += _why_empty(old, now, claim, stored.verdict == "violated")
-        interrupts.hold()
+    scale = (audit.spec.runs or sum(defaults)) / sum(defaults)
+    plan = []
+    for old, default in zip(stored.findings, defaults, strict=True):
+        first, second = (math.ceil(default * scale * n / sum(old.trials)) for n in old.trials)
+        plan.append((old, (first, second)))
+    recounts = recounting.recount(audit, "replay", plan, alpha, isolate=isolate)
+    findings, notes = [], recounts.notes
+    reasons = [str(Interrupted())] * recounts.interrupted
+    for (old, now), default, need in zip(recounts.outcomes, defaults, needs, strict=False):
+        notes.append(f"Stored, {old.kind}: {words.certified(old, claim)}; {old.counts}.")
+        if isinstance(now, Fault):
+            excused = old.kind in known and not isinstance(now, Dependent)
+            (notes if excused else reasons).append(audit.spec.told(now))
+            continue
+        findings.append(now.finding)
+        if old.kind not in known and sum(now.counts.trials) < need:
+            reasons.append(_too_few(need / default * sum(defaults)))
+        elif old.kind not in known and old.kind == "values":
+            reasons += _why_empty(old, now, claim, stored.verdict == "violated")
     if all(finding.kind in known for finding in findings):
         reasons.append(
             "No witness was counted but those of known leaks. Audit the mechanism again."
         )
     if stored.verdict == "inconclusive":
         reasons.append("The stored audit had no verdict to confirm. Audit the mechanism again.")
-    result = recounting.result_of(audit, findings, sampler.drawn, next(iter(reasons), None))
+    result = audit.spec.result(
+        findings,
+        next(iter(reasons), None),
+        runs=recounts.runs,
+        settings={name: value for name, value in stored.settings.items() if name != "stop_early"},
+        command=None,
+        repeatable=recounts.repeatable,
+        interrupted=recounts.interrupted,
+    )
     if result.verdict == "no_violation_found":
         notes.append("Only the stored witnesses were tested. A new audit may find another.")
-    dropped = ("stop_early", "pair") if result.sensitive else ("stop_early",)
-    settings = {name: value for name, value in stored.settings.items() if name not in dropped}
-    return replace(
-        result, notes=(*sampler.notes, *notes), settings=settings, repeatable=sampler.repeatable
-    )
+    return replace(result, notes=tuple(notes))
 
 
 def _why_empty(old: Finding, now: recounting.Recount, claim: Claim, sought: bool) -> list[str]:
@@ -201,12 +186,12 @@ def _search_afresh(stored: Result, audit: Audit, needs: Sequence[float], isolate
     require_whole("The stored runs", budget, LEAST_RUNS, MOST_RUNS)
     # A search counts its witness on about half of its runs, and may need as many as it had.
     need = max(2 * max(needs), stored.runs if any(needs) else 0)
-    runs = audit.settings.runs or int(max(budget, min(need, _MOST_DEFAULT_GROWTH * budget)))
-    result = replace(audit, settings=replace(audit.settings, runs=runs)).run(isolate=isolate)
+    runs = audit.spec.runs or int(max(budget, min(need, _MOST_DEFAULT_GROWTH * budget)))
+    result = audit.changed(runs=runs).run(isolate=isolate)
     note = "The result holds no witness, since its data is sensitive, so this is a new search."
     result = replace(result, notes=(*result.notes, note))
     if result.verdict == "no_violation_found" and runs < need:
-        return replace(result, verdict="inconclusive", reason=_too_few(need))
+        return decided(result, _too_few(need))
     return result
 
 

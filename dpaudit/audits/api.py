@@ -1,0 +1,107 @@
+"""`dpaudit.audit`."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
+
+from dpaudit.audits.preparing import prepare
+from dpaudit.audits.settings import DEFAULT_CONFIDENCE, Settings, checking_keywords
+from dpaudit.privacy.inputs import Kind
+from dpaudit.privacy.neighbors import Relation
+from dpaudit.result import Result
+from dpaudit.sampling.program import Program
+from dpaudit.support.redaction import hiding_data
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@hiding_data
+@checking_keywords
+def audit(
+    mechanism: Callable[..., Any] | str | None = None,
+    /,
+    *,
+    claim: Any = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    mu: float | None = None,
+    rho: float | None = None,
+    ideal_arithmetic: bool = False,
+    params: Mapping[str, Any] | None = None,
+    compose: int | None = None,
+    command: str | Sequence[str] | None = None,
+    neighbors: Relation | str | Iterable[Sequence[Any]] | Callable[..., Any] | None = None,
+    domain: tuple[float, float] | None = None,
+    integers: bool = False,
+    values: Sequence[Any] | None = None,
+    finite: bool = False,
+    fields: Sequence[Any] | Mapping[str, Any] | None = None,
+    size: int | None = None,
+    min_size: int | None = None,
+    distance: float | None = None,
+    pair: Sequence[Any] | None = None,
+    data: "str | os.PathLike[str] | DataFrame | None" = None,
+    unit: str | None = None,
+    encoding: str | None = None,
+    public_data: bool = False,
+    runs: float | None = None,
+    time: float | None = None,
+    timeout: float | None = None,
+    confidence: float = DEFAULT_CONFIDENCE,
+    stop_early: bool = False,
+    known_leaks: Sequence[Kind] = (),
+    seed: int | None = None,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    resume: bool = False,
+) -> Result:
+    """Test a claim of differential privacy, and certify lower bounds on ε and δ.
+
+    Wrong usage raises `UsageError`. If the mechanism cannot be run, or on Ctrl-C, the result has
+    what was certified until then.
+
+    Args:
+        mechanism: A function whose first argument is the data, a registered name, or a target
+            such as "app.py:release".
+        claim: A `Claim`, an accountant or event of dp_accounting, or a function of the
+            mechanism's parameters that returns one. By default, the registered claim.
+        epsilon, delta, mu, rho: The claim as numbers, in place of `claim`.
+        ideal_arithmetic: The claim is about real numbers, so floats' low bits are not searched.
+        params: Keyword arguments for the mechanism.
+        compose: Audit so many runs released together, against the composed claim.
+        command: A program to audit, in place of `mechanism`.
+        neighbors: A relation or its name, your own pairs of inputs, or a function of the
+            parameters that returns either. By default the registered ones, or "add-remove".
+        domain, integers, values, finite, fields, size, min_size, distance: The inputs that the
+            claim covers, as a relation takes them.
+        pair: Two neighbouring inputs to audit, in place of a search for pairs.
+        data: A table to build neighbours from. The result quotes none of it.
+        unit: The column of `data` that names a person, if a person can have several rows.
+        encoding: Of a text file given as `data`. By default UTF-8.
+        public_data: The data is not sensitive, so results and errors may quote it.
+        runs, time: The budget, as all runs on both inputs or as seconds. By default ten seconds.
+        timeout: The most seconds that one call may take.
+        confidence: The probability that all the result's bounds hold together.
+        stop_early: Stop at the first certified violation.
+        known_leaks: Kinds of finding that are reported but do not decide the verdict.
+        seed: Makes the result repeatable. By default a fresh one, which the result records.
+        jobs: Worker processes. By default the usable cores, if they would pay for their start.
+        executor, scheduler: Make the runs on this executor, or on the Dask cluster at this address.
+        resume: Keep a checkpoint, and go on from it if this audit was cut short before.
+
+    Example:
+        >>> def count(data, *, rng):
+        ...     return round(len(data) + rng.laplace(scale=0.5))  # ε = 1 needs a scale of 1
+        >>> dpaudit.audit(count, epsilon=1, runs=20_000, seed=1).verdict
+        'violated'
+    """
+    keywords = dict(locals())
+    prepared = prepare(keywords.pop("mechanism"), Settings.of(keywords))
+    try:
+        return prepared.run()
+    finally:
+        if isinstance(prepared.function, Program):
+            prepared.function.close()

@@ -1,0 +1,101 @@
+"""The rounds that choose what to count: a first look at the outputs, the race, and validation."""
+
+from functools import partial
+
+import numpy as np
+
+from dpaudit.audits.early_stopping import EarlyStopping
+from dpaudit.audits.rounds import Rounds
+from dpaudit.audits.shortfalls import unread_parts
+from dpaudit.errors import Unreadable
+from dpaudit.outputs.columns import LAYOUT
+from dpaudit.privacy.inputs import Input
+from dpaudit.search import proposals, strategy
+from dpaudit.search.summary import Summary, summarise
+from dpaudit.search.validation import Validation
+from dpaudit.stats import power
+from dpaudit.stats.tallies import Request
+
+
+def search(rounds: Rounds) -> Summary:
+    """Raises Stopped at a violation, if the audit is to stop early."""
+    race, source, budget = rounds.race, rounds.source, rounds.budget
+    race.is_late = source.clock.search_is_over
+    first = race.start()
+    _examine(rounds, *first)
+    stopping = EarlyStopping(rounds)
+    _race(rounds, stopping)
+    field = proposals.contenders(race, arms=4, each=3)
+    if not field:
+        raise rounds.too_few.to("search for an event")
+    validated = 0
+    stages = ((6, False), (3, True)) if budget.runs >= 20_000 and not source.recorded else ()
+    for entrants, real in stages:
+        validation = Validation(race, field, entrants, real=real)
+        inputs = len(validation.seats)
+        runs = min(budget.portion(0.0075) * min(inputs, 4), rounds.left // 8) // inputs
+        rounds.open_interim_look(field[0], dict.fromkeys(validation.seats, runs))
+        tallies = stopping.draw(validation.requests(runs))
+        validated += min(sum(tally.runs for tally in each) for each in tallies)
+        field = validation.outcome(tallies)
+    if source.repeatable and budget.runs >= 2000 and field[0].learned_on != first:
+        source.examine(field[0].pair.first, 8)  # it may take another path on this input
+    return summarise(race, (field[0], *proposals.others(race, field)), validated)
+
+
+def _examine(rounds: Rounds, first: Input, second: Input) -> None:
+    tally = rounds.examine(first, 2)
+    outputs = tally.outputs
+    assert outputs is not None
+    if outputs.unread and not tally.raised:
+        other = rounds.examine(second, 3).outputs
+        parts = {path: why for path, why in outputs.unread.items() if path != LAYOUT}
+        # What cannot be read on the first two inputs alike is wrong usage, and no leak.
+        if parts and other is not None and other.unread == outputs.unread:
+            raise unread_parts(parts, Unreadable)
+    # Two equal outputs, or two flags, say little about where the randomness comes from.
+    runs = min(rounds.budget.runs // 200, 16 if rounds.spec.stop_early else 64)
+    if runs > 2 and not (tally.varied and (np.nan_to_num(outputs.take(outputs.names)) % 1).any()):
+        rounds.examine(second, runs)
+
+
+def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
+    race, source, budget, clock = rounds.race, rounds.source, rounds.budget, rounds.source.clock
+    learn_from = partial(_learn_from, rounds, stopping)
+    if rounds.spec.stop_early:
+        for step in strategy.hurried(race, budget.portion, lambda: source.drawn):
+            learn_from(step)
+    # A time that cannot give a pass is spent only while a violation is in sight.
+    planned = power.Effort.planned(budget.runs, budget.alpha, one_pair=race.space.required == 1)
+    at_best = planned._replace(searched=budget.runs / 4)
+    short = clock.seconds is not None and not power.suffices(rounds.spec.claim, at_best)
+    race.is_late = clock.first_look_is_over if short else clock.search_is_over
+    for number, step in enumerate(strategy.search(race, budget.portion)):
+        learn_from(step, look=True)
+        race.is_late = clock.search_is_over
+        due = short and (number > 0 or clock.first_look_is_over())
+        if due and not (rounds.violated or strategy.promises_violation(race, learn_from)):
+            raise rounds.too_few.in_the_time(budget.runs)
+        if clock.search_is_over():
+            break
+    if race.irregular and not source.positional:
+        learn_from(strategy.Step(budget.portion(0.035), thorough=True), look=True)
+
+
+def _learn_from(
+    rounds: Rounds, stopping: EarlyStopping, step: strategy.Step, *, look: bool = False
+) -> None:
+    race, source = rounds.race, rounds.source
+    leaders = proposals.contenders(race)[:1] if look else []
+    leaders += proposals.others(race, leaders) if look else []
+    if race.irregular and not source.positional:
+        source.positional = True
+        race.start_over()
+    # Recorded outputs can run out on one side.
+    wanted = race.share_out(step.runs, step.only).items()
+    sizes = {data: n for data, runs in wanted if (n := int(min(runs, source.available(data) / 2)))}
+    for leader in leaders:
+        rounds.open_interim_look(leader, sizes)
+    stopping.draw([Request(data, size, keep=True) for data, size in sizes.items()])
+    race.learn(step.thorough)
+    stopping.follow()

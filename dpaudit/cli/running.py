@@ -1,0 +1,76 @@
+"""What commands add to the audits that they run: progress, guards on outputs, and pages."""
+
+import contextlib
+import functools
+import itertools
+import multiprocessing.util
+from collections.abc import Sequence
+
+from dpaudit.audits.auditing import Audit
+from dpaudit.audits.several import Job, Outcome, run_together
+from dpaudit.cli import paths, terminal
+from dpaudit.cli.delivery import Delivery, page_of
+from dpaudit.errors import UsageError
+from dpaudit.result import Result, words
+from dpaudit.sampling.dependencies import Watcher
+from dpaudit.sampling.descendants import Mark
+from dpaudit.sampling.pool.batch import in_workers
+from dpaudit.sampling.pool.workers import start_trackers
+from dpaudit.sampling.program import Program
+from dpaudit.stats import spending
+from dpaudit.stats.tallies import Use
+from dpaudit.support import interrupts
+
+_PAGES_WORTH_WORKERS = 8
+
+
+def run_several(jobs: Sequence[Job], delivery: Delivery) -> list[Result]:
+    done = itertools.count(1)
+    with terminal.progress_bar("audits") as show:
+
+        def on_outcome(name: str, outcome: Outcome) -> None:
+            if isinstance(outcome, Result | UsageError):  # only a run could show this misuse
+                delivery.decided(outcome.exit_status if isinstance(outcome, Result) else 2)
+            show(next(done), len(jobs), words.printable(name))
+
+        show(0, len(jobs), "")
+        prepare = functools.partial(prepare_sparing, delivery=delivery)
+        results = run_together(jobs, isolate=True, prepare=prepare, on_outcome=on_outcome)
+    confidence = words.percent(spending.confidence_of(jobs[0].settings.alpha))
+    terminal.say(f"All bounds hold together with {confidence} confidence (seed {results[0].seed}).")
+    return results
+
+
+def prepare_sparing(job: Job, delivery: Delivery) -> Audit:
+    """Refuses an output that is the mechanism's code, a parameter, or a file that it loads."""
+    at_risk = paths.existing(delivery.outputs)
+    watching = Watcher().watching() if at_risk else contextlib.nullcontext(list[Use]())
+    with _mark_for_imports().passed_on(), watching as uses:
+        audit = job.prepared()
+    function, params = audit.function, audit.spec.params
+    delivery.spare(use.path for use in uses if not use.written)
+    delivery.spare(function.files if isinstance(function, Program) else ())
+    delivery.spare(value for value in params.values() if isinstance(value, str))
+    return audit
+
+
+@functools.cache
+def _mark_for_imports() -> Mark:
+    """Processes that the mechanism's module starts as it is imported end with the command."""
+    start_trackers()  # now, so that they get no mark
+    mark = Mark()
+    # Last of all, since a pool of the module's could not shut down without its processes.
+    multiprocessing.util.Finalize(None, mark.kill_all, exitpriority=-100)
+    return mark
+
+
+def pages_in_workers(results: Sequence[Result], jobs: int | None) -> list[str | Exception]:
+    if len(results) < _PAGES_WORTH_WORKERS or jobs == 1:
+        return list(map(page_of, results))
+    pages = dict(in_workers(_page, results, jobs))
+    return [pages[position] for position in range(len(results))]
+
+
+def _page(result: Result) -> str:
+    interrupts.hold()
+    return result.to_html()

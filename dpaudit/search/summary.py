@@ -1,0 +1,62 @@
+"""What a search did and what it chose. Nothing outside the search looks into its race."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from dpaudit.privacy.inputs import KINDS, Kind, Pair
+from dpaudit.search.proposals import Proposal
+from dpaudit.search.race import Race
+
+
+class Tried(NamedTuple):
+    pair: Pair
+    runs: int
+    estimate: float  # in the claim's measure; not certified
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    chosen: tuple[Proposal, ...]  # the best event on values, then those of the other kinds
+    tried: tuple[Tried, ...]  # the least leaky first
+    remaining: tuple[Pair, ...]  # in the race at its end
+    kinds: tuple[Kind, ...]  # that were searched
+    required: int  # pairs that must be tried before a pass
+    runs: int  # the most a side that chose an event
+    varying: int  # the most columns that varied on any pair
+    stretch: int  # the most steps between two inputs that were studied
+    capped: bool  # whether memory, and not the budget, limited the runs
+    drifting: tuple[str, ...]  # columns that depend on when a run was made
+    unread: Mapping[str, str]  # parts of the output that have no columns, and why
+    only_rounding: bool  # whether all that varied is floats' low bits
+
+    @property
+    def pair_count(self) -> int:
+        return len({frozenset(each.pair.inputs) for each in self.tried})
+
+
+def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0) -> Summary:
+    """`validated` is the runs a side on which the chosen events were compared again."""
+    arms = [arm for arm in race.retired + race.arms if arm.studied[0]]
+    tried = []
+    for arm in sorted(arms, key=lambda arm: arm.optimistic):
+        tried.append(Tried(arm.option.pair, arm.studied[0], arm.optimistic))
+        if arm.leaks_through_bits:
+            on_bits = replace(arm.option.pair, kind="float-bits")
+            tried.append(Tried(on_bits, arm.studied[0], arm.bits[0].forecast.optimistic))
+    kinds = {arm.option.pair.kind for arm in arms} | {"float-bits" for arm in arms if arm.bits}
+    return Summary(
+        chosen=chosen,
+        tried=tuple(tried),
+        remaining=tuple(arm.option.pair for arm in race.arms),
+        kinds=tuple(kind for kind in KINDS if kind in kinds),
+        required=race.space.required,
+        # Validation chooses among thresholds, and that is all there is to choose in one column.
+        runs=race.searched + validated * (race.varying == 1),
+        varying=race.varying,
+        stretch=race.stretch,
+        capped=race.searched >= 0.9 * race.most_an_input and race.varying > 1,
+        drifting=tuple(race.drifting),
+        unread=dict(race.unread),
+        only_rounding=bool(race.only_rounding),
+    )
