@@ -30,7 +30,7 @@ from dpaudit.stats.tallies import Tally
 _CELLS_AT_ONCE = 2**17  # small enough to stay in the processor's cache
 _LARGEST_BATCH = 2**15
 _CALLS_AT_ONCE = 2**12
-_RETRIALS = 8
+_SINGLE_RETRIES = 8
 _NOT_OUTPUT = (KeyboardInterrupt, MemoryError, Fault, Overdue)
 _GLOBAL_STATE = threading.RLock()  # numpy.random, random and stdout belong to the whole process
 
@@ -74,13 +74,15 @@ class Caller:
         with _silence(), _seeded(chunk.seed, tally) as rng:
             keywords = {**self._subject.params, **({"rng": rng} if self._takes_rng else {})}
             call = functools.partial(self._function, **keywords) if keywords else self._function
-            ending = started + chunk.allowance
-            calls = _Calls(copier(chunk.input.value), watchdog, ending, sys.exception())
+            deadline = started + chunk.allowance
+            calls = _Calls(copier(chunk.input.value), watchdog, deadline, sys.exception())
             draw = calls.one_batch if self.batched else calls.one_at_a_time
             try:
-                while tally.runs < chunk.runs and not (tally.runs and time.perf_counter() > ending):
+                while tally.runs < chunk.runs and not (
+                    tally.runs and time.perf_counter() > deadline
+                ):
                     batch = draw(call, self._batch_size(chunk, tally), tally)
-                    watchdog.rest()
+                    watchdog.pause()
                     # Until an output has varied, no part of it may be skipped.
                     everything = chunk.keep or not tally.varied
                     positional = chunk.positional and chunk.keep
@@ -108,25 +110,25 @@ class _Calls:
 
     fresh_copy: Callable[[], Any]
     watchdog: Watchdog
-    ending: float  # by `time.perf_counter`
-    outside: BaseException | None  # what our own caller is handling
+    deadline: float  # by `time.perf_counter`
+    outside: BaseException | None  # the exception that dpaudit's caller is handling, if any
 
     def one_at_a_time(self, call: Any, runs: int, tally: Tally) -> list[Any]:
         outputs: list[Any] = []
         append, clock, fresh_copy = outputs.append, time.perf_counter, self.fresh_copy
-        look_at = min(self.watchdog.renew_at, self.ending)
+        check_at = min(self.watchdog.renew_at, self.deadline)
         for _ in range(runs):
-            if clock() > look_at:
-                if outputs and clock() > self.ending:
+            if clock() > check_at:
+                if outputs and clock() > self.deadline:
                     break
                 self.watchdog.renew()
-                look_at = min(self.watchdog.renew_at, self.ending)
+                check_at = min(self.watchdog.renew_at, self.deadline)
             try:
                 output = call(fresh_copy())
             except _NOT_OUTPUT:
                 raise
             except BaseException as error:  # SystemExit and a Rust panic are no Exception
-                append(self._noted(error, tally))
+                append(self._as_output(error, tally))
             else:
                 append(output if type(output) in IMMUTABLE else snapshot(output))
         return outputs
@@ -140,15 +142,15 @@ class _Calls:
             raise
         except BaseException as error:  # SystemExit and a Rust panic are no Exception
             if runs == 1:
-                return [self._noted(error, tally)]
+                return [self._as_output(error, tally)]
             description = describe_exception(error)
         else:
             return snapshot_batch(batch, runs)
         # One exception stands for all the runs only if each would have raised the same. The
         # batch's own may quote the batch's size, which is ours and no part of the output.
         alone, singly = Tally([]), functools.partial(call, n_runs=1)
-        singles = replace(self, ending=math.inf).one_at_a_time(singly, _RETRIALS, alone)
-        if alone.raised < _RETRIALS or flatten(singles).unlike_first().any():
+        singles = replace(self, deadline=math.inf).one_at_a_time(singly, _SINGLE_RETRIES, alone)
+        if alone.raised < _SINGLE_RETRIES or flatten(singles).unlike_first().any():
             raise Fault(
                 f"A batch of {runs} runs raised where single runs do not all raise alike, so its "
                 "outputs are lost. Return the error as that run's output, or remove the n_runs "
@@ -159,7 +161,7 @@ class _Calls:
         tally.error = tally.error or alone.error
         return singles[:1] * runs
 
-    def _noted(self, error: BaseException, tally: Tally) -> Any:
+    def _as_output(self, error: BaseException, tally: Tally) -> Any:
         tally.raised += 1
         tally.error = tally.error or describe_exception(error)
         return raised(error, self.outside)
@@ -181,7 +183,7 @@ def _seeded(seed: tuple[int, ...], tally: Tally) -> Iterator[np.random.Generator
     """Seeds `rng`, numpy.random and random from unrelated streams, and restores the last two."""
     own, legacy, standard = np.random.SeedSequence(seed[0], spawn_key=seed[1:]).spawn(3)
     rng = np.random.default_rng(own)
-    callers = np.random.get_state(legacy=False), random.getstate()
+    saved = np.random.get_state(legacy=False), random.getstate()
 
     def reseed() -> None:
         np.random.seed(legacy.generate_state(4))  # 128 bits: 32 would collide in one large audit
@@ -200,5 +202,5 @@ def _seeded(seed: tuple[int, ...], tally: Tally) -> Iterator[np.random.Generator
             reseed()
             tally.drew = next_draws() != after
     finally:
-        np.random.set_state(callers[0])
-        random.setstate(callers[1])
+        np.random.set_state(saved[0])
+        random.setstate(saved[1])

@@ -46,7 +46,7 @@ _DAMAGE = (sqlite3.Error, ValueError, TypeError, KeyError)
 
 
 class Checkpoint:
-    """`name` stands for a command. `basis` describes all else that must not change under it."""
+    """`name` is a hash of the command. `basis` holds all else that must not change to resume it."""
 
     def __init__(
         self, name: str, basis: dict[str, str], seed: int, *, sensitive: bool = False
@@ -61,8 +61,8 @@ class Checkpoint:
         self._file: sqlite3.Connection | None = None
         self.dependencies = Dependencies()
         self._unsaved: list[tuple[Chunk, Tally]] = []
-        self._compared: Counter[tuple[str, bool]] = Counter()  # the largest chunk of each sort
-        self._awaited: dict[tuple[int, ...], tuple[str, float]] = {}  # chunks being redrawn
+        self._compared: Counter[tuple[str, bool]] = Counter()  # most runs, by input and `keep`
+        self._redrawing: dict[tuple[int, ...], tuple[str, float]] = {}  # stored digest and time
         self._save_at = time.monotonic() + SECONDS_BEFORE_SAVING
         self._was_repeatable = self._closed = False
         checkpoints.delete_expired()
@@ -76,8 +76,8 @@ class Checkpoint:
                     file = checkpoints.locked(path)
                     locks.callback(self._close_unless_ours, file)
                     header, progress = _contents(file)
-                    if change := self._change_since(header):
-                        problems.append(change)
+                    if what := self._change_since(header):
+                        problems.append(f"{what} has changed since it began")
                     else:
                         usable.append((progress, path, header, file))
                 except _DAMAGE as error:
@@ -95,26 +95,25 @@ class Checkpoint:
         return self.resumed
 
     def _change_since(self, header: dict[str, Any]) -> str | None:
-        for what, now in self.basis.items():
-            if header["basis"].get(what) != now:
-                return f"{what} has changed since it began"
-        return Dependencies(header["files"]).change()
+        """What differs between this audit and the one that wrote the header."""
+        changed = (what for what, now in self.basis.items() if header["basis"].get(what) != now)
+        return next(changed, None) or Dependencies(header["files"]).changed_since()
 
     def _refuse(self, cause: str) -> NoReturn:
-        """Leaves the file as it was, for when the change has been undone."""
+        """Refuses to resume. The file stays as it was, in case the user undoes the change."""
         self._close()
         raise UsageError(
             f"This audit cannot be resumed: {cause}. Leave out --resume to start a new audit."
         ) from None
 
     def note(self, uses: list[Use]) -> None:
-        """A module's name may now lead to another file, which shows only when it is imported."""
+        """Records files in use. A module's name may lead to another file than it did before."""
         self.dependencies.add(uses)
         if self.resumed and (path := self.dependencies.conflict()):
             self._refuse(f"{path} has changed since it began")
 
     def recall(self, chunk: Chunk, redraw: Callable[[], Tally]) -> Tally | None:
-        """None for a chunk that has to be run. Some on each input are redrawn, and compared."""
+        """The stored tally, or None if the chunk must be run. `redraw` is for spot checks."""
         if not (self.resumed and self._file):
             return None
         try:
@@ -125,24 +124,24 @@ class Checkpoint:
             tally = _decoded(text, content) if text else None
         except _DAMAGE:
             self._refuse(f"the checkpoint {self.path} is damaged")
-        if request != _request(chunk):
+        if request != _request_hash(chunk):
             self._refuse(
                 "the search now asks for other runs than it did. Resume it on the machine, and "
                 "with the libraries, that began it"
             )
-        sort = chunk.input.key, chunk.keep
+        kind = chunk.input.key, chunk.keep
         if tally is None:
-            self._awaited[chunk.seed] = digest, seconds
-        elif chunk.runs >= _GROWTH * self._compared[sort]:
-            self._compared[sort] = chunk.runs
+            self._redrawing[chunk.seed] = digest, seconds
+        elif chunk.runs >= _GROWTH * self._compared[kind]:
+            self._compared[kind] = chunk.runs
             if comparing.has_changed(tally, redraw, self._was_repeatable):
                 self._refuse(_OTHER_OUTPUTS)
         return tally
 
     def record(self, chunk: Chunk, tally: Tally) -> None:
-        if chunk.seed in self._awaited:
+        if chunk.seed in self._redrawing:
             # With its old time, since that decides how many runs a slow input gets.
-            digest, tally.seconds = self._awaited.pop(chunk.seed)
+            digest, tally.seconds = self._redrawing.pop(chunk.seed)
             if comparing.digest(tally) != digest:
                 self._refuse(_OTHER_OUTPUTS)
         elif not self._closed:
@@ -151,7 +150,7 @@ class Checkpoint:
                 self._save()
 
     def end_round(self) -> None:
-        """Runs that a look has seen must never be drawn again, or it would get a second try."""
+        """Saves at once: a test that had seen these runs would get a second try on new ones."""
         if self._file:
             self._save()
 
@@ -159,7 +158,7 @@ class Checkpoint:
         """From now on, resuming gives this result and makes no runs."""
         self.result, self._closed = result, False
         self._unsaved.clear()
-        self._awaited.clear()
+        self._redrawing.clear()
         if self._file:
             self._write()
 
@@ -178,13 +177,13 @@ class Checkpoint:
         return kept
 
     def discard(self) -> None:
-        """The audit has its answer, which also ends earlier attempts at the same command."""
+        """Deletes the checkpoint of a finished audit, and those of earlier attempts at it."""
         self.delete()
         for path in checkpoints.paths(self.name):
             checkpoints.delete_unless_running(path)
 
     def _delete_others(self, superseded: Callable[[dict[str, Any], Progress], object]) -> None:
-        """Of this command's checkpoints, those that are superseded or damaged."""
+        """Deletes this command's other checkpoints, if they are superseded or damaged."""
         for path in set(checkpoints.paths(self.name)) - {self.path}:
             try:
                 with contextlib.closing(checkpoints.locked(path)) as file:
@@ -210,8 +209,8 @@ class Checkpoint:
             file.close()
 
     def _save(self) -> None:
-        """New runs join the old ones only once those have been compared."""
-        if self._unsaved and not self._awaited and self._is_worth_a_file():
+        """Writes new runs, but only after the stored ones being redrawn have matched."""
+        if self._unsaved and not self._redrawing and self._is_worth_a_file():
             self._write()
             self._save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
 
@@ -232,7 +231,7 @@ class Checkpoint:
             "result": self.result,
             "files": self.dependencies.stored(),
         }
-        if path := self.dependencies.doubtful():
+        if path := self.dependencies.changed_in_use():
             return self._give_up(f"{path} changed while it ran.")
         had_file = self._file is not None
         try:
@@ -261,12 +260,12 @@ class Checkpoint:
 
     def _row(self, chunk: Chunk, tally: Tally) -> tuple[Any, ...]:
         """Outputs that the seed redraws are left out, if they are sensitive or slow to store."""
-        known_by = repr(chunk.seed), _request(chunk), comparing.digest(tally), tally.seconds
+        summary = repr(chunk.seed), _request_hash(chunk), comparing.digest(tally), tally.seconds
         if tally.outputs is not None and self.repeatable():
             bulky = tally.outputs.values.nbytes > max(tally.seconds * _BYTES_A_SECOND, 2**14)
             if bulky or self.sensitive:
-                return *known_by, None, None
-        return *known_by, *_encoded(replace(tally, error="") if self.sensitive else tally)
+                return *summary, None, None
+        return *summary, *_encoded(replace(tally, error="") if self.sensitive else tally)
 
     def _create(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -282,7 +281,7 @@ def _contents(file: sqlite3.Connection) -> tuple[dict[str, Any], Progress]:
     return header, (header["result"] is not None, chunks)
 
 
-def _request(chunk: Chunk) -> str:
+def _request_hash(chunk: Chunk) -> str:
     asked = chunk.input.key, chunk.runs, chunk.keep, chunk.width, chunk.singly, chunk.ladders
     return hashlib.blake2b(repr(asked).encode(), digest_size=16).hexdigest()
 

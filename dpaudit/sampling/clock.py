@@ -19,22 +19,22 @@ _OVERRUN = 5  # times its share, at which a chunk of the search is cut short
 _ROUND_SHARE = 0.3  # of the time, that the chunks of a round may take whatever their share
 _TIMING_SHARE, _FIRST_LOOK_SHARE, _SEARCH_SHARE = 0.1, 0.25, 0.65  # of the time that is allowed
 _SLOW_CALL = 1e-3  # seconds, beside which learning and counting cost little
-_CALLS_TO_SPREAD = 200  # that compare workers with each other, and are no runs of the audit
+_CALLS_TO_CHECK_WORKERS = 200  # they are no runs of the audit
 
 
 def _allowed(seconds: float) -> float:
-    """For the audit, so that the whole command takes at most 1.5 times the time."""
+    """The seconds that the audit may use, so that the command takes at most 1.5 times `seconds`."""
     seconds = max(seconds, _LEAST_SECONDS)
     return min(1.2 * seconds, 1.5 * seconds - _START_AND_REPORT)
 
 
 class Clock:
-    """With no `seconds`, nothing is ever late. `stated` says that the user chose them."""
+    """An audit's time budget: `seconds`, or none. `stated` says that the user chose them."""
 
     def __init__(self, seconds: float | None = None, *, stated: bool = False) -> None:
         self.seconds, self.stated = seconds, stated
         self.call_seconds = 0.0  # what one run is expected to cost
-        self.cores = self._usable_cores = 1  # the first are those that the plan counts on
+        self.cores = self._usable_cores = 1  # `cores` are those that the plan counts on
         self.has_cut = False  # whether the time changed which runs were made
         self.slow: set[Input] = set()  # inputs on which a chunk was cut short
         self._allowed = math.inf if seconds is None else _allowed(seconds)
@@ -52,7 +52,7 @@ class Clock:
 
     @property
     def left_to_count(self) -> float:
-        """A search that has overrun must not leave the last round with nothing."""
+        """Seconds for the final round, which gets some even if the search has overrun."""
         return max(self.left, self._allowed / 10)
 
     def note(self, seconds: float, runs: int) -> None:
@@ -60,7 +60,7 @@ class Clock:
         self._seconds, self._runs = self._seconds + seconds, self._runs + runs
 
     def call_limit(self, runs: int) -> float:
-        """For a call that makes so many runs."""
+        """The time-out in seconds for a call that makes so many runs."""
         slowest = max(self._slowest, runs * self._seconds / max(self._runs, 1))
         limit = max(_SLOWER_CALLS * slowest, CALL_SECONDS)
         left = self.left if self.call_seconds else self._allowed
@@ -73,16 +73,16 @@ class Clock:
         return _TIMING_SHARE * self._allowed
 
     def plan(self, call_seconds: float, cores: int) -> None:
-        """Loading and warming up count only against a stated time, for at most a quarter."""
+        """Sets a run's cost. The time so far counts only against a stated time, up to a quarter."""
         assert self.seconds is not None
         self._spent = min(self.elapsed, self._allowed / 4 if self.stated else 0)
         self._began = time.monotonic() - self._spent
         self._slowest, self._seconds, self._runs = call_seconds, call_seconds, 1
         self.call_seconds, self._usable_cores = call_seconds, cores
-        self.cores = cores if self._calls_in(self.seconds) > 2 * _CALLS_TO_SPREAD else 1
+        self.cores = cores if self._calls_in(self.seconds) > 2 * _CALLS_TO_CHECK_WORKERS else 1
 
     def _calls_in(self, seconds: float) -> float:
-        """One after another. The other time is for imports, learning and errors of the plan."""
+        """Calls that fit on one core, leaving time for imports, learning and errors of the plan."""
         allowed = _allowed(seconds)
         slow = self.call_seconds > _SLOW_CALL
         planned = (
@@ -92,8 +92,8 @@ class Clock:
 
     def runs_in(self, seconds: float) -> float:
         calls = self._calls_in(seconds)
-        spread = (calls - _CALLS_TO_SPREAD) * self._usable_cores
-        return max(spread, calls) if calls > 2 * _CALLS_TO_SPREAD else calls
+        parallel = (calls - _CALLS_TO_CHECK_WORKERS) * self._usable_cores
+        return max(parallel, calls) if calls > 2 * _CALLS_TO_CHECK_WORKERS else calls
 
     def seconds_for(self, runs: float) -> float:
         """A time that would afford so many runs, with room for a slower machine."""
@@ -114,7 +114,7 @@ class Clock:
         return over
 
     def allowance(self, runs: int, chunks: int) -> float:
-        """When one of a round's chunks stops, in seconds. Only a few inputs were timed."""
+        """Seconds after which a chunk of the search stops: its input may not have been timed."""
         if self.seconds is None:
             return math.inf
         share = max(_OVERRUN * runs * self.call_seconds, _ROUND_SHARE * self._allowed / chunks)

@@ -34,9 +34,9 @@ class Watcher:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[list[Use]]:
-        """The list is filled when the block ends."""
+        """Yields a list, which gets the files that the block used once it has ended."""
         _install_hook()
-        began, log, uses = time.time_ns(), _Log(), list[Use]()
+        began, log, uses = time.time_ns(), _FileLog(), list[Use]()
         _logs.append(log)
         try:
             yield uses
@@ -55,7 +55,7 @@ class Watcher:
         return tally
 
     def modules(self, began: int | None = None) -> list[Use]:
-        """Those not yet reported. The version of Python stands for the standard library."""
+        """The modules not yet reported. The version of Python stands for the standard library."""
         uses = []
         for name in sys.modules.keys() - self._reported:
             self._reported.add(name)
@@ -71,41 +71,41 @@ class Watcher:
 
 
 @dataclass(eq=False)
-class _Log:
+class _FileLog:
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     running: set[str] = field(default_factory=set)
     commands: set[tuple[str, ...]] = field(default_factory=set)
 
-    def note(self, event: str, about: tuple[Any, ...]) -> None:
-        """The events are those of `sys.audit`."""
-        match event, about:
+    def note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Records the file or command that an event of `sys.audit` names."""
+        match event, arguments:
             case "open", (path, _, flags) if flags & (os.O_WRONLY | os.O_RDWR):
-                self.written.update(_texts([path]))
+                self.written.update(_decoded([path]))
             case "os.rename", (_, path, *_):
-                self.written.update(_texts([path]))
+                self.written.update(_decoded([path]))
             case "open" | "ctypes.dlopen", (path, *_):
-                self.read.update(_texts([path]))
+                self.read.update(_decoded([path]))
             case "subprocess.Popen", (_, list() | tuple() as words, *_):
-                self.commands.add(_texts(words))
+                self.commands.add(_decoded(words))
             case "os.system", (command,):
                 self.commands.add(tuple(os.fsdecode(command).split()))
 
 
 _EVENTS = frozenset(("open", "os.rename", "ctypes.dlopen", "subprocess.Popen", "os.system"))
-_logs: list[_Log] = []
+_logs: list[_FileLog] = []
 
 
-def _texts(paths: Iterable[Any]) -> tuple[str, ...]:
+def _decoded(paths: Iterable[Any]) -> tuple[str, ...]:
     return tuple(os.fsdecode(p) for p in paths if isinstance(p, str | bytes | os.PathLike))
 
 
 @functools.cache
 def _install_hook() -> None:
-    def hook(event: str, about: tuple[Any, ...]) -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS:
             for log in _logs:
-                log.note(event, about)
+                log.note(event, arguments)
 
     sys.addaudithook(hook)
 
@@ -116,18 +116,18 @@ def note_process(pid: int, given: list[Use]) -> None:
     One that it has changed, or has open for writing, is a log or a cache.
     """
     for log in _logs:
-        log.running.update(scripts.files_running_in(pid))
-        log.written.update(use.path for use in given if use.stamp != _stamp(use.path))
-        log.written.update(scripts.files_written_by(pid))
+        code, written = scripts.files_of_process(pid)
+        log.running.update(code)
+        log.written.update(written, (use.path for use in given if use.stamp != _stamp(use.path)))
 
 
 def uses_of(paths: Iterable[str | Path], began: int | None = None) -> list[Use]:
-    """A file that has changed since `began` may have been read before the change, or after."""
+    """A file changed since `began` gets no stamp: either version of it may have been read."""
     uses = []
     for path in map(os.path.abspath, paths):
         if (stamp := _stamp(path)) and not path.startswith(_NOT_CONTENT):
-            doubtful = began is not None and began <= stamp[1] <= time.time_ns()
-            uses.append(Use(path, path, None if doubtful else stamp, platform.node()))
+            changed = began is not None and began <= stamp[1] <= time.time_ns()
+            uses.append(Use(path, path, None if changed else stamp, platform.node()))
     return uses
 
 
@@ -140,7 +140,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 def _digest(path: str, stamp: tuple[int, int] | None) -> str:
-    """Of the file as it was at this stamp."""
+    """The file's hash, or `_UNKNOWN` if its size and time are not those of `stamp`."""
     if stamp is None:
         return _UNKNOWN
     digest = repr(stamp)
@@ -166,7 +166,7 @@ class Dependencies:
                 self._unread.append(use)
 
     def paths(self) -> list[str]:
-        """Of the files that were read, and not written."""
+        """The files that were read, and not written."""
         return list({use.path for use in self._seen} - {u.path for u in self._seen if u.written})
 
     def conflict(self) -> str | None:
@@ -187,13 +187,11 @@ class Dependencies:
         self.conflict()
         return self._known
 
-    def doubtful(self) -> str | None:
+    def changed_in_use(self) -> str | None:
         """A file of which the runs so far may have used two versions."""
         return next((path for path, digest in self._known.values() if digest == _UNKNOWN), None)
 
-    def change(self) -> str | None:
-        """Says which file is no longer as it was used, if there is one."""
-        for path, digest in self._known.values():
-            if _digest(path, _stamp(path)) != digest:
-                return f"{path} has changed since it began"
-        return None
+    def changed_since(self) -> str | None:
+        """A file that differs from the version that was used."""
+        known = self._known.values()
+        return next((path for path, was in known if _digest(path, _stamp(path)) != was), None)

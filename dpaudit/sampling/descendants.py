@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 
 import psutil
 
-_MOST_SWEEPS = 100  # a process may fork while it is being killed
+_MOST_PASSES = 100  # a process may fork while it is being killed
 _LIMIT = getattr(psutil, "RLIMIT_LOCKS", None) if sys.platform == "linux" else None
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A variable in the environment and, on Linux, the value of a limit that has no effect.
+    """A variable in the environment and, on Linux, the value of an unused resource limit.
 
     The limit also reaches a child that is given an environment of its own.
     """
@@ -33,7 +33,7 @@ class Mark:
 
     @contextlib.contextmanager
     def passed_on(self) -> Iterator[None]:
-        """To the processes that this one starts within the block."""
+        """Marks the processes that this one starts within the block."""
         with contextlib.ExitStack() as undo:
             for name in self.environment.keys() - os.environ.keys():
                 os.environ[name] = self.environment[name]
@@ -43,7 +43,7 @@ class Mark:
             yield
 
     def set_limit(self) -> tuple[int, int] | None:
-        """Gives the limit as it was, if it could be set."""
+        """Marks this process by its resource limit. Returns the old limit, if it could be set."""
         if _LIMIT is not None:
             with contextlib.suppress(psutil.Error, OSError, ValueError):
                 usual = psutil.Process().rlimit(_LIMIT)
@@ -52,9 +52,9 @@ class Mark:
         return None
 
     def kill_all(self) -> None:
-        """Each process with the mark, other than this one, and all its descendants."""
-        for _ in range(_MOST_SWEEPS):
-            marked = [each for each in _others() if self._is_on(each)]
+        """Kills each process with the mark, other than this one, and all its descendants."""
+        for _ in range(_MOST_PASSES):
+            marked = [each for each in _other_processes() if self._is_on(each)]
             if not marked:
                 return
             for process in marked:
@@ -81,7 +81,7 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _others() -> Iterator[psutil.Process]:
+def _other_processes() -> Iterator[psutil.Process]:
     for pid in set(psutil.pids()) - {os.getpid()}:
         with contextlib.suppress(psutil.Error):
             yield psutil.Process(pid)

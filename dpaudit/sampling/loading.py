@@ -1,4 +1,4 @@
-"""From a target to a function, here and in workers."""
+"""Loads the function that a target names, in this process and in workers."""
 
 import contextlib
 import functools
@@ -59,7 +59,7 @@ def _import(place: str, folder: Path) -> ModuleType:
         with contextlib.redirect_stdout(sys.stderr):
             if is_file:
                 return _import_file(path)
-            with _searching(folder):
+            with _on_sys_path(folder):
                 return importlib.import_module(place)
     except (UsageError, KeyboardInterrupt):
         raise
@@ -72,11 +72,11 @@ def _import(place: str, folder: Path) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under its usual name where that is free, so that imports among the user's files work."""
+    """Imports it under its usual name if that is free, so that the user's own imports work."""
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file():
         root, parts = root.parent, [root.name, *parts]
-    with _searching(root):
+    with _on_sys_path(root):
         spec = None
         if parts[0] not in sys.stdlib_module_names:
             with contextlib.suppress(ImportError, ValueError):
@@ -102,9 +102,9 @@ def _import_under_a_private_name(path: Path) -> ModuleType:
 
 
 @contextlib.contextmanager
-def _searching(folder: Path) -> Iterator[None]:
-    """First on the path, as for a script; then behind the standard library, which dpaudit needs."""
-    _forget_namesakes(folder)
+def _on_sys_path(folder: Path) -> Iterator[None]:
+    """Puts it first, as for a script. After the block it stays, behind the standard library."""
+    _unload_same_named_modules(folder)
     sys.path.insert(0, entry := str(folder))
     try:
         yield
@@ -116,7 +116,7 @@ def _searching(folder: Path) -> Iterator[None]:
         sys.path[behind:] = [entry, *(each for each in sys.path[behind:] if each != entry)]
 
 
-def _forget_namesakes(folder: Path) -> None:
+def _unload_same_named_modules(folder: Path) -> None:
     """Two targets may each have a `helpers.py` beside them, and each must get its own."""
     for other in _folders - {folder}:
         ours, theirs = ({m.name for m in pkgutil.iter_modules([str(f)])} for f in (folder, other))

@@ -27,7 +27,7 @@ _BLOCK_BYTES = 2**16
 
 
 class Program:
-    """Each copy starts its own process at its first call, which ends with the copy.
+    """Each instance starts a process at its first call, and ends it when it is closed or collected.
 
     It never starts a second one, which would replay the first if the program seeds itself.
     """
@@ -50,9 +50,9 @@ class Program:
     @property
     def files(self) -> list[Path]:
         """The program's code, and the files that it is given."""
-        return list(map(Path, [*scripts.files_run_by(self.words), *self._named()]))
+        return list(map(Path, [*scripts.files_run_by(self.words), *self._files_in_arguments()]))
 
-    def _named(self) -> list[str]:
+    def _files_in_arguments(self) -> list[str]:
         """Each file that an argument names, as in --config=FILE too."""
         parts = [part for word in self.words[1:] for part in (word, word.partition("=")[2])]
         return list(filter(os.path.isfile, parts))
@@ -60,7 +60,7 @@ class Program:
     def __call__(self, data: Any, *, rng: np.random.Generator, n_runs: int, **params: Any) -> Any:
         request = protocol.request(data, n_runs, int(rng.integers(protocol.SAFE_INTEGERS)), params)
         first = self._process is None
-        given = dependencies.uses_of(self._named()) if first else []
+        given = dependencies.uses_of(self._files_in_arguments()) if first else []
         self._process = self._process or _Process(self.words, self.folder)
         answer = self._process.exchange(request, self.timeout)
         if first:  # by now a wrapper has started the real program
@@ -68,11 +68,11 @@ class Program:
         try:
             return protocol.outputs(answer, n_runs)
         except Fault as fault:
-            raise self._process.failed(fault.message, fault.detail) from None
+            raise self._process.fail(fault.message, fault.detail) from None
 
     def close(self) -> None:
         if self._process is not None:
-            self._process.failed("The program has been closed.")
+            self._process.fail("The program has been closed.")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_process": None}
@@ -108,7 +108,7 @@ class _Process:
         self.pid = child.pid
         self.end = weakref.finalize(self, _end, child, mark)
         self._pipes = [pipe.fileno() for pipe in (child.stdin, child.stdout, child.stderr) if pipe]
-        self._complaints = b""
+        self._stderr_tail = b""
         self._failure: Fault | None = None
         for pipe in self._pipes:
             os.set_blocking(pipe, False)
@@ -125,10 +125,12 @@ class _Process:
             selector.register(stderr, selectors.EVENT_READ)
             while (left := deadline - time.monotonic()) > 0:
                 ready = {key.fd for key, _ in selector.select(min(left, 3600))}
-                if stderr in ready and not self._listen():
+                if stderr in ready and not self._read_stderr():
                     selector.unregister(stderr)
                 if stdout in ready:
-                    if self._read_on(answer, asked=not unsent, begun=len(unsent) < len(request)):
+                    if self._read_stdout(
+                        answer, asked=not unsent, begun=len(unsent) < len(request)
+                    ):
                         return answer
                     if timeout is None:
                         deadline = time.monotonic() + MOST_SILENT_SECONDS
@@ -136,45 +138,45 @@ class _Process:
                     try:
                         unsent = unsent[os.write(stdin, unsent) :]
                     except BrokenPipeError:
-                        raise self._ended() from None
+                        raise self._fail_as_ended() from None
                     if not unsent:
                         selector.unregister(stdin)
         how = f"took over {timeout:g}" if timeout else f"was silent for {MOST_SILENT_SECONDS:g}"
-        raise self.failed(
+        raise self.fail(
             f"The program {how} seconds. End each answer with a line feed and flush it; if the "
             "program is only slow, give a longer --timeout."
         )
 
-    def _read_on(self, answer: bytearray, *, asked: bool, begun: bool) -> bool:
+    def _read_stdout(self, answer: bytearray, *, asked: bool, begun: bool) -> bool:
         """Whether the answer is now whole. A stray line would pass for another input's answer."""
         block = os.read(self._pipes[1], _BLOCK_BYTES)
         if not block:
-            raise self._ended()
+            raise self._fail_as_ended()
         answer += block
         _, newline, surplus = block.partition(b"\n")
         if surplus or not begun or (newline and not asked):
-            raise self.failed(
+            raise self.fail(
                 "The program wrote more than one line for a request. Write all outputs as one "
                 "JSON array on one line, and anything else to stderr.",
                 protocol.excerpt(answer),
             )
         if len(answer) > MAX_ANSWER_BYTES:
-            raise self.failed(
+            raise self.fail(
                 f"The program's answer is over the limit of {MAX_ANSWER_BYTES:,} bytes. End it "
                 "with a line feed, or release smaller outputs."
             )
         return bool(newline)
 
-    def _listen(self) -> bool:
+    def _read_stderr(self) -> bool:
         """Keeps the end of stderr, and says whether there was more."""
         try:
             block = os.read(self._pipes[2], _BLOCK_BYTES)
         except BlockingIOError:
             return False
-        self._complaints = (self._complaints + block)[-_STDERR_BYTES:]
+        self._stderr_tail = (self._stderr_tail + block)[-_STDERR_BYTES:]
         return bool(block)
 
-    def _ended(self) -> Fault:
+    def _fail_as_ended(self) -> Fault:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(1)
         if (status := self._child.returncode) is None:
@@ -183,19 +185,19 @@ class _Process:
             how = f"was ended by a signal ({signal.strsignal(-status)})"
         else:
             how = f"exited with status {status}"
-        return self.failed(
+        return self.fail(
             f"The program {how} before it had answered. It must answer each line of its input "
             "until that ends."
         )
 
-    def failed(self, message: str, detail: str = "") -> Fault:
+    def fail(self, message: str, detail: str = "") -> Fault:
         """Ends the program. What it wrote goes in the detail, since that may quote its input."""
         if self._failure is not None:
             return self._failure
         for _ in range(16):  # empties the largest pipe, and ends though the program writes on
-            self._listen()
+            self._read_stderr()
         self.end()
-        tail = self._complaints.decode(errors="replace").strip()
+        tail = self._stderr_tail.decode(errors="replace").strip()
         stderr = f"The end of its stderr:\n{tail}" if tail else ""
         self._failure = Fault(message, f"{detail}\n{stderr}".strip())
         return self._failure

@@ -16,10 +16,10 @@ SAFE_INTEGERS = 2**53  # every JSON reader holds these; 10⁵ seeds collide once
 
 def request(data: Any, n_runs: int, seed: int, params: dict[str, Any]) -> bytes:
     fields = {"n_runs": n_runs, "seed": seed, "data": data} | ({"params": params} if params else {})
-    return json.dumps(_strict(fields), separators=(",", ":")).encode() + b"\n"
+    return json.dumps(_jsonable(fields), separators=(",", ":")).encode() + b"\n"
 
 
-def _strict(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     """JSON has no NaN or infinity, so they go as strings, which most number parsers accept."""
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "biuf" and np.isfinite(value).all():
@@ -33,9 +33,9 @@ def _strict(value: Any) -> Any:
         case None | int() | float() | str():
             return value
         case list() | tuple():
-            return [_strict(item) for item in value]
+            return [_jsonable(item) for item in value]
         case dict():
-            return {str(key): _strict(item) for key, item in value.items()}
+            return {str(key): _jsonable(item) for key, item in value.items()}
     if hasattr(value, "isoformat"):
         return value.isoformat()
     raise UsageError(
@@ -44,7 +44,7 @@ def _strict(value: Any) -> Any:
 
 
 def outputs(answer: bytes | bytearray, n_runs: int) -> Any:
-    """A batch. How one output is read never depends on the others, which keeps them independent."""
+    """Parses an answer. How one output is read never depends on the others (guarantee 3)."""
     try:
         items = _parsed(answer)
         if not isinstance(items, list):

@@ -18,7 +18,7 @@ from dpaudit.support.redaction import WITHHELD as WITHHELD
 
 @contextlib.contextmanager
 def withholding(*, usage_errors: bool) -> Iterator[None]:
-    """Errors leave with no text that could come from the data. Those about outputs may."""
+    """Strips errors of text that could come from the data; a UsageError only if `usage_errors`."""
     try:
         yield
         return
@@ -39,7 +39,7 @@ def withholding(*, usage_errors: bool) -> Iterator[None]:
 
 
 def load_quietly(target: str) -> loading.Function:
-    """A script may read the table itself, and print it or fail on it."""
+    """Loads a target and hides what it prints or raises, since it may read the table itself."""
     try:
         with muted():
             return loading.load(target)
@@ -57,7 +57,7 @@ def muted() -> Iterator[None]:
     kept = {stream: os.dup(stream) for stream in (1, 2)}
     disabled = logging.root.manager.disable
     nowhere = _nowhere()
-    # A handler made in here keeps its stream, so only a notebook's stand-in is replaced.
+    # A handler made in here keeps its stream, so only a notebook's stderr is replaced.
     with contextlib.redirect_stderr(sys.stderr if sys.stderr is sys.__stderr__ else nowhere):
         try:
             logging.disable(sys.maxsize)

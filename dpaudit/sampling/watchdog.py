@@ -25,7 +25,7 @@ class Overdue(BaseException):
 
 
 def place_of_hang(frames: Sequence[tuple[str, Any, str]]) -> str:
-    """From the file, line and function of each frame, innermost first. The user's own is named."""
+    """Names the user's innermost frame, given (file, line, function) with the innermost first."""
     called = list(itertools.takewhile(lambda frame: not frame[0].startswith(_OURS), frames))
     own = [frame for frame in called if not frame[0].startswith(LIBRARIES)]
     return "".join(
@@ -42,13 +42,13 @@ class Watchdog:
         self._limit, self._timer = limit, timer
 
     def renew(self) -> None:
-        """Before a call."""
+        """Restarts the timer, before a call."""
         slack = min(self._limit / 50, 0.05)
         self._timer(self._limit + slack)
         self.renew_at = time.perf_counter() + slack
 
-    def rest(self) -> None:
-        """Before work of our own, which is not timed."""
+    def pause(self) -> None:
+        """Stops the timer before work of our own, if that could outlast it."""
         if self._limit < _OWN_WORK_SECONDS:
             self._timer(0)
             self.renew_at = 0.0
@@ -56,7 +56,7 @@ class Watchdog:
 
 @contextlib.contextmanager
 def watching(limit: float, *, fatal: bool) -> Iterator[Watchdog]:
-    """`fatal` ends the process, which stops a hang in C too. Otherwise Overdue is raised."""
+    """A call past `limit` raises Overdue or, if `fatal`, ends the process, even from within C."""
     can_signal = (
         hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
     )
@@ -89,7 +89,7 @@ def _alarm() -> Iterator[_Timer]:
     """An alarm that the caller has set, as pytest-timeout does, waits for the block to end."""
     places: list[str] = []
 
-    def ring(_: int, frame: Any) -> None:
+    def on_alarm(_: int, frame: Any) -> None:
         stack = reversed(traceback.extract_stack(frame))
         places.append(place_of_hang([(at.filename, at.lineno, at.name) for at in stack]))
         raise Overdue(places[0])
@@ -101,7 +101,7 @@ def _alarm() -> Iterator[_Timer]:
 
     began = time.monotonic()
     pending, interval = signal.setitimer(signal.ITIMER_REAL, 0)
-    handler = signal.signal(signal.SIGALRM, ring)
+    handler = signal.signal(signal.SIGALRM, on_alarm)
     try:
         yield timer
         timer(0)

@@ -23,7 +23,7 @@ SECONDS_WITHOUT_WORKERS = 60.0
 
 @contextlib.contextmanager
 def executor_for(scheduler: str | None, executor: Executor | None) -> Iterator[Executor | None]:
-    """Dask's own executor retries in silence, so only its cluster is used."""
+    """The executor to use. Dask's own retries in silence, so a `Cluster` takes its place."""
     options: dict[str, Any] = {}
     if type(executor).__module__.startswith("distributed."):
         client: Any = getattr(executor, "_client", executor)
@@ -31,13 +31,13 @@ def executor_for(scheduler: str | None, executor: Executor | None) -> Iterator[E
     if scheduler is None:
         yield executor
         return
-    with _quiet(), Cluster(scheduler, **options) as cluster:
+    with _without_dask_logs(), Cluster(scheduler, **options) as cluster:
         yield cluster
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Dask logs a traceback for each failure that we put into words."""
+def _without_dask_logs() -> Iterator[None]:
+    """Dask would log a traceback for each failure that we report as a fault."""
     try:
         import distributed  # noqa: F401  (sets the levels of its loggers)
     except ImportError:
@@ -69,11 +69,11 @@ class Cluster(Executor):
             raise
         self._client = client
         self._prefix = f"dpaudit-{uuid.uuid4().hex}"
-        self._loss = ""
-        self._lost = asyncio.Event()
+        self._failure = ""
+        self._failed = asyncio.Event()
         # A worker's loss is told on the same stream as the result of a second run, and first.
         self._client.subscribe_topic("all", self._on_event)
-        self._watching = self._on_loop(self._watch())
+        self._watching = self._on_loop(self._require_workers())
 
     @property
     def cores(self) -> int:
@@ -91,7 +91,7 @@ class Cluster(Executor):
         return self._on_loop(self._outcome(remote))
 
     def on_every_worker(self, task: Callable[..., Any], *arguments: Any) -> None:
-        """For tidying up, so it may fail."""
+        """For cleaning up, so errors are ignored."""
         with contextlib.suppress(Exception):
             self._client.run(task, *arguments, on_error="ignore", callback_timeout=CONNECT_SECONDS)
 
@@ -104,11 +104,11 @@ class Cluster(Executor):
         return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
 
     async def _outcome(self, remote: Any) -> Any:
-        waits = asyncio.ensure_future(_result(remote)), asyncio.ensure_future(self._lost.wait())
+        waits = asyncio.ensure_future(_result(remote)), asyncio.ensure_future(self._failed.wait())
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            if self._loss:
-                raise Fault(self._loss)
+            if self._failure:
+                raise Fault(self._failure)
             if isinstance(outcome := waits[0].result(), Exception):
                 raise outcome
             return outcome
@@ -122,30 +122,30 @@ class Cluster(Executor):
         if isinstance(facts, dict) and facts.get("action") == "remove-worker":
             keys = (*facts["processing-tasks"], *facts["lost-computed-tasks"])
             if any(str(key).startswith(self._prefix) for key in keys):
-                self._lose("A Dask worker died or left while it held runs of the mechanism.")
+                self._fail("A Dask worker died or left while it held runs of the mechanism.")
 
-    async def _watch(self) -> None:
-        """Dask would wait for ever for a worker."""
+    async def _require_workers(self) -> None:
+        """Fails a cluster that stays without workers, for which Dask would wait for ever."""
         seen = time.monotonic()
         try:
             while time.monotonic() - seen < SECONDS_WITHOUT_WORKERS:
                 if await self._client.nthreads():
                     seen = time.monotonic()
                 await asyncio.sleep(min(SECONDS_WITHOUT_WORKERS / 4, 2))
-            self._lose(
+            self._fail(
                 f"The Dask cluster had no workers for {SECONDS_WITHOUT_WORKERS:g} seconds. Start "
                 "some with `dask worker ADDRESS`."
             )
         except Exception:
-            self._lose("The connection to the Dask scheduler was lost.")
+            self._fail("The connection to the Dask scheduler was lost.")
 
-    def _lose(self, reason: str) -> None:
-        self._loss = self._loss or reason
-        self._lost.set()
+    def _fail(self, reason: str) -> None:
+        self._failure = self._failure or reason
+        self._failed.set()
 
 
 async def _result(remote: Any) -> Any:
-    """Errors are returned, or asyncio would log those that a loss has made moot."""
+    """Errors are returned, or asyncio would log those that nobody reads after a failure."""
     try:
         return await remote
     except Exception as error:

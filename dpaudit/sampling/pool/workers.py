@@ -35,8 +35,8 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # or sets of strings would iterate differently in each worker
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # a quiet restart would replay a seeded generator
 }
-_SECONDS_BETWEEN_LOOKS = 0.25
-_LAST_BYTES = 20_000
+_POLL_SECONDS = 0.25
+_STDERR_BYTES = 20_000
 _SAFE_PATH = "PYTHONSAFEPATH"
 _STARTING = threading.Lock()  # the environment belongs to the whole process
 _loaded: dict[str, Caller] = {}
@@ -73,7 +73,7 @@ class SerializedMechanism:
 
 
 class Unportable(Fault):
-    """The mechanism cannot be carried to another process."""
+    """The mechanism cannot be loaded in another process."""
 
 
 class TimedOut(Fault):
@@ -81,7 +81,7 @@ class TimedOut(Fault):
 
 
 def run_chunk(serialized: SerializedMechanism, chunk: Chunk) -> Tally:
-    """Only for a `Worker`, since a time-out ends the process."""
+    """The task that a `Worker` runs. A time-out ends the process, so no other may run it."""
 
     def run() -> Tally:
         if serialized.token not in _loaded:
@@ -101,31 +101,31 @@ class Worker:
                 descriptor, name = tempfile.mkstemp(prefix="dpaudit-", suffix=".stderr")
                 undo.callback(_remove, name)
                 self._stderr = undo.enter_context(open(descriptor, "rb", buffering=0))
-                with _sheltered_start() as safe_path:
+                with _starting_python() as safe_path:
                     self._pool = loky.ProcessPoolExecutor(
                         max_workers=1,
-                        initializer=_prepare,
+                        initializer=_initialize,
                         initargs=(name, os.getpid(), safe_path, self._mark),
                         env=_ENVIRONMENT | self._mark.environment,
                     )
                     self._pid = self._pool.submit(os.getpid)  # also starts the process now
             except OSError as error:
                 raise Fault(f"A worker could not be started: {error.strerror}.") from None
-            self._tidy = undo.pop_all()
+            self._cleanup = undo.pop_all()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
-        """Children of a dead worker may hold its pipes, and so keep its death from being seen."""
+        """Kills a dead worker's children, which may hold its pipes open and so hide its death."""
         with contextlib.suppress(Exception):  # it may never have started
             process = psutil.Process(self._pid.result())
             while is_alive(process):
-                if self._closed.wait(_SECONDS_BETWEEN_LOOKS):
+                if self._closed.wait(_POLL_SECONDS):
                     return
         if not self._closed.is_set():
             self._mark.kill_all()
 
     def interrupt(self) -> None:
-        """On Windows os.kill would end the worker, which has had Ctrl-C from the console."""
+        """Sends Ctrl-C. On Windows the console has done so, and os.kill would end the worker."""
         if sys.platform != "win32" and self._pid.done() and not self._pid.exception():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid.result(), signal.SIGINT)
@@ -134,7 +134,7 @@ class Worker:
         try:
             return self._pool.submit(_run_task, task, *arguments)
         except loky.BrokenProcessPool as error:
-            raise self.fault(error) from None
+            raise self._fault(error) from None
 
     def result(self, future: Future[Any]) -> Any:
         try:
@@ -142,13 +142,14 @@ class Worker:
                 wait([future], timeout=1)
             return future.result()
         except loky.BrokenProcessPool as error:
-            raise self.fault(error) from None
+            raise self._fault(error) from None
         except (Fault, UsageError) as error:
             raise error from None  # without loky's copy of the worker's traceback
 
-    def fault(self, error: BaseException) -> Fault:
-        last_words = self._last_words()
-        if timeout := re.search(r"^Timeout \(.*\)!\n(?s:.*)", last_words, re.MULTILINE):
+    def _fault(self, error: BaseException) -> Fault:
+        """Explains the death of the process, from its exit code and its stderr."""
+        stderr = self._stderr_tail()
+        if timeout := re.search(r"^Timeout \(.*\)!\n(?s:.*)", stderr, re.MULTILINE):
             frames = re.findall(r'File "(.*)", line (\d+) in (.*)', timeout[0].split("\n\n")[-1])
             return TimedOut(
                 "A call of the mechanism took longer than the timeout.", place_of_hang(frames)
@@ -156,7 +157,7 @@ class Worker:
         status = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
         ending = f" with {status[1]}" if status else ""
         ours = ("dpaudit", "loky", "runpy", "multiprocessing", "Extension modules")
-        lines = [line for line in last_words.splitlines() if not any(word in line for word in ours)]
+        lines = [line for line in stderr.splitlines() if not any(word in line for word in ours)]
         return Fault(
             f"A worker died{ending} while running the mechanism: it crashed, exited or ran out "
             "of memory.",
@@ -165,18 +166,18 @@ class Worker:
 
     def close(self) -> None:
         """Also ends every process that the worker started."""
-        with self._tidy:
+        with self._cleanup:
             try:
                 self._pool.shutdown(kill_workers=True)
             finally:
                 self._closed.set()
                 self._mark.kill_all()
 
-    def _last_words(self) -> str:
+    def _stderr_tail(self) -> str:
         if self._stderr.closed:
             return ""
-        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
-        return self._stderr.read(_LAST_BYTES).decode(errors="replace")
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _STDERR_BYTES, 0))
+        return self._stderr.read(_STDERR_BYTES).decode(errors="replace")
 
 
 def _remove(name: str) -> None:
@@ -185,8 +186,8 @@ def _remove(name: str) -> None:
 
 
 @contextlib.contextmanager
-def _sheltered_start() -> Iterator[str]:
-    """A new Python must not die of Ctrl-C, nor take the user's `random.py` for its own.
+def _starting_python() -> Iterator[str]:
+    """A Python started in this block neither dies of Ctrl-C nor imports the user's `random.py`.
 
     Yields the user's own PYTHONSAFEPATH.
     """
@@ -203,8 +204,8 @@ def _sheltered_start() -> Iterator[str]:
 
 
 def start_trackers() -> None:
-    """The helper processes that all pools of this process share."""
-    with _sheltered_start():
+    """Starts the resource trackers, which are processes that all pools of this process share."""
+    with _starting_python():
         pass
 
 
@@ -215,7 +216,7 @@ def _set_safe_path(value: str) -> None:
         os.environ.pop(_SAFE_PATH, None)
 
 
-def _prepare(stderr: str, parent: int, safe_path: str, mark: Mark) -> None:
+def _initialize(stderr: str, parent: int, safe_path: str, mark: Mark) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
@@ -225,22 +226,22 @@ def _prepare(stderr: str, parent: int, safe_path: str, mark: Mark) -> None:
     _remove(stderr)  # what the mechanism writes there must not outlast a kill
     mark.set_limit()
     faulthandler.enable(2, all_threads=False)
-    threading.Thread(target=_die_with, args=(psutil.Process(parent), mark), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(psutil.Process(parent), mark), daemon=True).start()
 
 
-def _die_with(parent: psutil.Process, mark: Mark) -> None:
+def _exit_with(parent: psutil.Process, mark: Mark) -> None:
     """A parent that is killed outright cannot stop its workers."""
     while is_alive(parent):
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
     mark.kill_all()
     os._exit(1)
 
 
 def _run_task(task: Callable[..., Any], *arguments: Any) -> Any:
-    os.ftruncate(2, 0)  # only the last task's complaints are of use
+    os.ftruncate(2, 0)  # only the last task's stderr can explain a crash
     return task(*arguments)
 
 
 def usable_cores() -> int:
-    """Mindful of CPU affinity and of a container's quota."""
+    """The cores that CPU affinity and a container's quota allow."""
     return loky.cpu_count()
