@@ -1,4 +1,4 @@
-"""Divides runs into chunks, and gives each chunk its seed. No other module chooses a seed."""
+"""Divides runs into chunks. The seed of every chunk is chosen here."""
 
 import math
 from collections.abc import Iterable, Sequence
