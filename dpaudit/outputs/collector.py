@@ -88,14 +88,14 @@ class ColumnCollector:
 
     @contextlib.contextmanager
     def rereading(self) -> Iterator[None]:
-        """In here less is read twice, or each level of nesting would double the width."""
+        """Limits rereading inside this part, or each level of nesting would double the width."""
         self.rereadings += 1
         yield
         self.rereadings -= 1
 
     @contextlib.contextmanager
     def adding_spare(self, spare: bool = True) -> Iterator[None]:
-        """Columns added in here say nothing that others do not, and may be left out."""
+        """Columns added in here only repeat others, and may be left out."""
         before, self._adding_spare = self._adding_spare, self._adding_spare or spare
         yield
         self._adding_spare = before
@@ -116,7 +116,7 @@ class ColumnCollector:
             self._width, self._widths[names[0]] = self._width + growth, len(names)
 
     def _growth(self, names: Sequence[str]) -> int:
-        """Blocks that start alike are one part in different runs, and share most columns."""
+        """The new columns. Blocks with the same first name are one part, and share most."""
         return max(len(names) - self._widths.get(names[0], 0), 0) if names else 0
 
     def constants(self, names: Sequence[str], runs: np.ndarray, values: Sequence[float]) -> None:

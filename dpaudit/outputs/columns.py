@@ -54,9 +54,8 @@ class Outputs:
         table = np.empty((len(names), self.size))
         table[found] = self.values[rows[found]]
         absent = np.flatnonzero(~found).tolist()
-        table[absent] = np.array([self.constants.get(names[row], np.nan) for row in absent])[
-            :, None
-        ]
+        constants = [self.constants.get(names[row], np.nan) for row in absent]
+        table[absent] = np.array(constants)[:, None]
         return table
 
     def select(self, runs: slice | np.ndarray) -> "Outputs":

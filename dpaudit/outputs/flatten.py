@@ -196,8 +196,7 @@ class _Reader:
             if by_name and alike:
                 self._same_keys(path, names, runs, [list(each.values()) for each in values])
             elif by_name:
-                entries = [each.items() for each in values]
-                for name, (at, found) in self._by_key(entries, f"{path}[{{}}]"):
+                for name, (at, found) in self._by_key(values, f"{path}[", "]"):
                     self.read(name, runs[at], found)
         self._numeric_keys(f"list({path})", runs, listed[:1] if alike else listed, list)
         self._by_position(f"list({path}.keys())", runs, values, list)
@@ -221,8 +220,8 @@ class _Reader:
             columns.column(f"text({path})", runs, list(map(columns.code, texts)))
         with columns.adding_spare(columns.positional):
             if self._needs_name(f" in {path})"):
-                pairs = [zip(each, each, strict=True) for each in values]
-                for name, (at, _) in self._by_key(pairs, f"({{}} in {path})", ordered=True):
+                dicts = list(map(dict.fromkeys, values))
+                for name, (at, _) in self._by_key(dicts, "(", f" in {path})", ordered=True):
                     columns.constants((name,), runs[at], (1.0,))
         self._numeric_keys(f"sorted({path})", runs, values, sorted)
         self._by_position(
@@ -234,29 +233,26 @@ class _Reader:
         return self.columns.is_wanted(name) if self.columns.rereadings else self.columns.needs(name)
 
     def _by_key(
-        self, entries: Sequence[Any], pattern: str, ordered: bool = False
+        self, dicts: Sequence[dict[Any, Any]], before: str, after: str, ordered: bool = False
     ) -> Iterator[tuple[str, _Members]]:
-        """Under its name, each key that is common or wanted."""
+        """Each key that is common or wanted, named by its text between `before` and `after`."""
         members: dict[str, _Members] = defaultdict(lambda: ([], []))
-        sizes = [0] * len(entries)
-        for position, pairs in enumerate(entries):
-            for key, item in pairs:
+        for position, each in enumerate(dicts):
+            for number, (key, item) in enumerate(each.items(), 1):
                 text = key_text(key)  # by text, or 1 and True would merge
                 if text in members and members[text][0][-1] == position:  # as NaNs can
-                    text += f" #{sizes[position] + 1}"
+                    text += f" #{number}"
                 members[text][0].append(position)
                 members[text][1].append(item)
-                sizes[position] += 1
-        least = min(len(entries), 2)
+        least, most_keys = min(len(dicts), 2), max(map(len, dicts)) + _OTHER_KEYS
         by_frequency = sorted(members, key=lambda text: (-len(members[text][0]), text))
         repeated = [text for text in by_frequency if len(members[text][0]) >= least]
-        common = (repeated if self.columns.positional else by_frequency)[: max(sizes) + _OTHER_KEYS]
-        self.columns.irregular |= len(members) - len(repeated) >= min(len(entries), 3)
+        common = (repeated if self.columns.positional else by_frequency)[:most_keys]
+        self.columns.irregular |= len(members) - len(repeated) >= min(len(dicts), 3)
         if len(common) < len(members) and self.columns.everything and not self.columns.positional:
             self.columns.irregular = True
             self.columns.unread[LAYOUT] = CHANGING
         chosen = set(common)
-        before, _, after = pattern.partition("{}") if ordered else pattern.rpartition("{}")
         for text in sorted(members) if ordered else members:
             name = before + text + after
             if self._needs_name(name) if text in chosen else self.columns.is_wanted(name):
@@ -273,11 +269,10 @@ class _Reader:
         elif max(map(abs, numbers[0]), default=0) >= 2**53:
             self._in_order(path, runs, numbers[:1] * len(runs))
         else:  # the same in every run, as is usual, so they take no room
-            shape = (len(numbers[0]),)
+            names = element_names(path, (len(numbers[0]),))
             codes = {kind: self.columns.code(kind.__name__) for kind in set(map(type, numbers[0]))}
-            types = [codes[type(number)] for number in numbers[0]]
-            self.columns.constants(calls("type", element_names(path, shape)), runs, types)
-            self.columns.constants(element_names(path, shape), runs, [*map(float, numbers[0])])
+            self.columns.constants(calls("type", names), runs, [codes[type(n)] for n in numbers[0]])
+            self.columns.constants(names, runs, list(map(float, numbers[0])))
 
     def _by_position(self, path: str, runs: np.ndarray, values: Any, listed: Any) -> None:
         if not (self.columns.positional or self.columns.is_wanted(path)):

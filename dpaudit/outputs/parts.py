@@ -165,7 +165,7 @@ def _metadata(value: Any) -> Parts:
     return parts
 
 
-def cells_of(array: np.ndarray) -> Any:
+def as_lists(array: np.ndarray) -> Any:
     """As nested lists. A masked cell is None, with the value that lies under the mask."""
     if not np.ma.is_masked(array):
         return array.tolist()
@@ -184,7 +184,7 @@ def _(value: Any) -> Parts:
     masked = np.ma.isMaskedArray(value)
     if value.dtype.kind in "biuf" and not masked:
         return {"": np.asarray(value)}
-    parts = {"": cells_of(value), ".dtype": str(value.dtype)}  # a string's width, a field's name
+    parts = {"": as_lists(value), ".dtype": str(value.dtype)}  # a string's width, a field's name
     if masked and value is not np.ma.masked:
         parts[".fill_value"] = value.fill_value
     return parts if value.size else parts | {".shape": value.shape}
@@ -205,7 +205,7 @@ def _(value: Any) -> Parts:
         number = int(value) if isinstance(value, int) else float(value)
     except (OverflowError, ValueError):  # past the largest float, or a signalling NaN
         return {".text": str(value)}
-    # A float says less than these, unless they were made from one.
+    # A fraction or a decimal may have digits that its float lacks.
     if isinstance(value, Fraction) and value != number:
         return {"": number, **_fields(value, ("numerator", "denominator"))}
     if isinstance(value, Decimal):

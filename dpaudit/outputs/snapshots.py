@@ -15,7 +15,7 @@ import numpy as np
 
 from dpaudit.errors import UsageError
 from dpaudit.outputs.columns import MAX_COLUMNS
-from dpaudit.outputs.parts import Label, Record, cells_of, column_labels, other_attributes, parts_of
+from dpaudit.outputs.parts import Label, Record, as_lists, column_labels, other_attributes, parts_of
 from dpaudit.support import plain
 
 MAX_DEPTH = 32
@@ -83,12 +83,12 @@ def snapshot_batch(batch: Any, runs: int) -> Any:
         )
     if type(batch) is np.ndarray and batch.dtype.kind in "biuf":
         return batch if batch.size <= MAX_COLUMNS * runs else list(map(snapshot, batch))
-    outputs = cells_of(batch) if isinstance(batch, np.ndarray) else list(batch)
+    outputs = as_lists(batch) if isinstance(batch, np.ndarray) else list(batch)
     return outputs if IMMUTABLE.issuperset(map(type, outputs)) else list(map(snapshot, outputs))
 
 
 def _rows(table: Any) -> list[Any]:
-    """What a batch holds beside its rows may depend on its size, so it is no run's output."""
+    """The outputs in a pandas batch, without its metadata, which may depend on its size."""
     index = table.index
     numbered = index.is_unique or (index.dtype.kind in "iu" and not index.to_numpy().any())
     if table.attrs or not numbered:

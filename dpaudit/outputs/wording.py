@@ -92,12 +92,10 @@ def _operation(feature: Feature) -> str | None:
 def _factor(feature: Feature) -> str:
     """The name, in brackets if a weight in front would apply to only its start."""
     if isinstance(feature, str):
-        is_compound = names.is_residue(feature)
-    elif feature.operation == "distance":
-        is_compound = feature.by != 0
-    else:
-        is_compound = feature.operation in ("difference", "mod", "low-bit", "exponent")
-    return f"({name_of(feature)})" if is_compound else name_of(feature)
+        return f"({feature})" if names.is_residue(feature) else name_of(feature)
+    is_compound = feature.operation in ("difference", "mod", "low-bit", "exponent")
+    is_offset = feature.operation == "distance" and feature.by
+    return f"({name_of(feature)})" if is_compound or is_offset else name_of(feature)
 
 
 def _presence(feature: Feature, missing: bool) -> _Phrase:
