@@ -1,22 +1,31 @@
 """Reads NPY and Parquet, whose sizes are checked before their data is unpacked."""
 
+import glob
 import math
 import tokenize
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dpaudit.files.columns import Cells, Coded, Columns, cells_of
+from dpaudit.files.columns import Cells, Coded, Columns, cells_of, from_decimal
 from dpaudit.files.source import SourceFile
 
 _INTEGERS = {
     sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")
 }
 _NUMERIC = _INTEGERS | {"float", "double", "boolean"}
+_WIDEST: dict[str, type] = {"b": bool, "i": np.int64, "u": np.int64, "f": float}
 _OBJECTS = {"list", "array", "struct", "map", "decimal"}
+_DUCKDB_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "memory_limit": "2GB",
+    "threads": 1,
+}
 
 Select = Callable[[str], Any]  # runs a query for these expressions on the file
 
@@ -43,16 +52,12 @@ def read_npy(source: SourceFile) -> Columns:
 
 
 def _widened(values: np.ndarray, source: SourceFile) -> Cells:
+    """A copy with 64-bit numbers, and with dates as ISO text."""
     kind = values.dtype.kind
-    if kind == "b":
-        return np.array(values)
-    if kind in "iu":
-        fits = values.max(initial=0) < 2**63
-        return np.array(values, dtype=np.int64) if fits else Coded.of(values.tolist())
-    if kind == "f" and values.itemsize <= 8:
-        return np.array(values, dtype=float)
-    if kind == "U":
+    if kind == "U" or (kind == "u" and values.max(initial=0) >= 2**63):
         return Coded.of(values.tolist())
+    if kind in _WIDEST and values.itemsize <= 8:
+        return np.array(values, _WIDEST[kind])
     if kind == "M":
         texts = pd.Series(values).astype(str).to_numpy(dtype=object)
         return Coded.of(np.where(np.isnat(values), np.array(None), texts))
@@ -62,10 +67,15 @@ def _widened(values: np.ndarray, source: SourceFile) -> Cells:
 def read_parquet(source: SourceFile) -> Columns:
     import duckdb
 
-    from dpaudit.files.database import confined_to
-
+    path = source.path.resolve().as_posix()
+    name = glob.escape(path)  # neither a pattern nor a URL
     try:
-        with confined_to(source.path) as (database, name):
+        with duckdb.connect(config=_DUCKDB_CONFIG) as database:
+            # The connection can read this file and do nothing else.
+            database.execute("SET allowed_paths = ?", [[path, name]])
+            database.execute("SET enable_external_access = false")
+            database.execute("SET enable_progress_bar = false")
+            database.execute("SET TimeZone = 'UTC'")
             _check_metadata(database, name, source)
 
             def select(what: str, limit: str = "") -> Any:
@@ -135,9 +145,3 @@ def _fetch(select: Select, kinds: dict[str, str], source: SourceFile) -> list[Ce
 
 def _has_dtype(kind: str) -> bool:
     return kind in _NUMERIC or kind == "date" or kind.startswith("timestamp")
-
-
-def from_decimal(cell: object) -> object:
-    if isinstance(cell, Decimal):  # databases export long integers as decimals
-        return int(cell) if cell.as_tuple().exponent == 0 else float(cell)
-    return cell

@@ -7,7 +7,7 @@ import numpy as np
 from dpaudit.files.columns import Cells, Coded, expanded
 
 _HEAD = 1024
-_FEWEST = 20  # rows, below which a pattern may be chance
+_FEWEST_ROWS = 20  # rows, below which a pattern may be chance
 _NAME = re.compile(
     r"(.*[ _.-])?(id|uuid|guid|idx|seed|time|timestamp|date|datetime)|unnamed.*|__index_level.*"
     r"|(index|i|row|line|run|trial|rep|iter|iteration|side|dataset|input|file|worker|batch)"
@@ -23,7 +23,7 @@ def is_counter(cells: Cells) -> bool:
     if isinstance(cells, Coded):
         return False
     head = cells[:_HEAD]
-    if cells.dtype.kind not in "iuf" or len(np.unique(head)) < max(len(head), _FEWEST):
+    if cells.dtype.kind not in "iuf" or len(np.unique(head)) < max(len(head), _FEWEST_ROWS):
         return False
     if not np.isfinite(head).all():
         return False
@@ -31,8 +31,8 @@ def is_counter(cells: Cells) -> bool:
         return False
     ordered = np.sort(cells).astype(float)
     # Draws from R whole numbers all differ with probability under exp(−n(n − 1) / 2R).
-    crowded = len(cells) ** 2 > 40 * (ordered[-1] - ordered[0] + 1)
-    return _evenly_spaced(ordered) or bool(crowded and (np.diff(ordered) >= 1).all())
+    is_dense = len(cells) ** 2 > 40 * (ordered[-1] - ordered[0] + 1)
+    return _evenly_spaced(ordered) or bool(is_dense and (np.diff(ordered) >= 1).all())
 
 
 def _evenly_spaced(cells: np.ndarray) -> bool:
@@ -40,7 +40,7 @@ def _evenly_spaced(cells: np.ndarray) -> bool:
     return bool(steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0))
 
 
-def resemblance(name: str, first: Cells, second: Cells) -> str | None:
+def why_not_output(name: str, first: Cells, second: Cells) -> str | None:
     """What one of several columns looks like, if not like an output."""
     if _NAME.fullmatch(name):
         return "a record of how the runs were made, by its name"
@@ -51,7 +51,7 @@ def resemblance(name: str, first: Cells, second: Cells) -> str | None:
         constant = _is_constant(first) and _is_constant(second)
         return "a label of the side: it has one value in each file" if constant else None
     if all(isinstance(cell, str) for cell in expanded(first[:_HEAD])):
-        unique = len(heads[0]) == len(first[:_HEAD]) >= _FEWEST
+        unique = len(heads[0]) == len(first[:_HEAD]) >= _FEWEST_ROWS
         return "an identifier: its texts all differ" if unique else None
     if isinstance(first, Coded) or isinstance(second, Coded):
         return None

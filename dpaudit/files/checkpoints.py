@@ -71,7 +71,7 @@ def delete_unless_running(path: Path) -> None:
 
 
 def delete(path: Path, file: sqlite3.Connection | None) -> None:
-    """Windows deletes no open file. So it is spoilt while locked, lest anybody resume it."""
+    """Windows deletes no open file. So it is emptied while locked, and nobody can resume it."""
     if file is not None:
         with contextlib.suppress(sqlite3.Error), contextlib.closing(file):
             file.rollback()

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from dpaudit.errors import UsageError
-from dpaudit.files import dates
 from dpaudit.files.cells import (
     CODE,
     DATE,
@@ -17,6 +16,7 @@ from dpaudit.files.cells import (
     MISSING,
     NUMBER,
     TRUTH,
+    dates_by_format,
     is_number,
     number_of,
 )
@@ -24,15 +24,12 @@ from dpaudit.files.columns import ABSENT, Cells, Coded, Columns, expanded, objec
 from dpaudit.files.source import SourceFile
 
 
-def typed(columns: Columns, source: SourceFile) -> list[np.ndarray]:
-    def one(name: str, cells: Cells) -> np.ndarray:
-        if not isinstance(cells, Coded):
-            return np.require(cells, requirements="W")  # pandas lends its arrays read-only
-        if columns.separator is None:
-            return _from_objects(expanded(cells).tolist())
-        return TextColumn(cells, repr(name), columns, source).typed()
-
-    return list(map(one, columns.names, columns.cells))
+def typed(name: str, cells: Cells, table: Columns, source: SourceFile) -> np.ndarray:
+    if not isinstance(cells, Coded):
+        return np.require(cells, requirements="W")  # pandas lends its arrays read-only
+    if table.separator is None:
+        return _from_objects(expanded(cells).tolist())
+    return TextColumn(cells, repr(name), table, source).typed()
 
 
 def _from_objects(values: list[Any]) -> np.ndarray:
@@ -42,7 +39,7 @@ def _from_objects(values: list[Any]) -> np.ndarray:
 
 
 def _composed(cell: Any) -> Any:
-    """One name is one person, however its accents and spaces were saved."""
+    """Names that differ only in how accents and spaces were encoded must identify one person."""
     return unicodedata.normalize("NFC", cell).replace("\xa0", " ") if type(cell) is str else cell
 
 
@@ -102,9 +99,10 @@ class TextColumn:
         for marks in ({mark for mark in unlike if not unlike[mark]}, self.file_marks):
             if len(marks) == 1:
                 return min(marks)
-        if doubts := [c for c in self.numbers if "," in c or ("." in c and "," in self.file_marks)]:
+        may_be_comma = "," in self.file_marks
+        if ambiguous := [c for c in self.numbers if "," in c or ("." in c and may_be_comma)]:
             raise self.error(
-                doubts,
+                ambiguous,
                 "is ambiguous: its mark may set off decimals or thousands. Save the file "
                 "with commas between columns, decimal points and no thousands separators.",
             )
@@ -119,10 +117,8 @@ class TextColumn:
         if long and len(whole) == self.present:  # identifiers, whose digits all count
             return objects(str(Decimal(v)) if type(v) is int else v for v in values)
         for cell, value in zip(self.cells, values, strict=True) if long else ():
-            if type(value) is int and value not in (
-                near := float(Decimal(value)),
-                Decimal(str(near)),
-            ):
+            near = float(Decimal(value))
+            if type(value) is int and value not in (near, Decimal(str(near))):
                 raise self.error([cell], "has more digits than a float holds. Round it.")
         return np.array(values, dtype=float)
 
@@ -131,9 +127,9 @@ class TextColumn:
         days = list(filter(DATE.fullmatch, self.values))
         if len(days) < self.present:
             return {}
-        whole = [each for each in dates.readings(days).values() if len(each) == len(set(days))]
-        if doubts := [c for c in days if any(each[c] != whole[0][c] for each in whole)]:
+        whole = [each for each in dates_by_format(days).values() if len(each) == len(set(days))]
+        if ambiguous := [c for c in days if any(each[c] != whole[0][c] for each in whole)]:
             raise self.error(
-                doubts, "is ambiguous: the day or the month may come first. Use YYYY-MM-DD."
+                ambiguous, "is ambiguous: the day or the month may come first. Use YYYY-MM-DD."
             )
         return whole[0] if whole else {}

@@ -2,22 +2,21 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-UNNAMED = "value"
-
 
 @dataclass(frozen=True)
 class Missing:
-    """A cell without a value, as it is spelt, since a mechanism may tell by the spelling."""
+    """A cell without a value, with its spelling, through which a mechanism may leak."""
 
     spelling: str
 
 
-ABSENT = Missing("<absent>")  # a key that a record lacks, which is not one whose value is null
+ABSENT = Missing("<absent>")  # for a key that a record lacks, as opposed to a null value
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +32,13 @@ class Coded:
         kinds = set(map(type, values.tolist())) - {str, type(None), Missing}
         if not (kinds <= {bool} or kinds <= {int}):
             return cls(np.arange(len(values)), values)  # equality would merge 1, 1.0 and True
-        # Not pandas.factorize, which takes texts for equal if they are so up to a NUL.
+        return cls.by_equality(values.tolist())
+
+    @classmethod
+    def by_equality(cls, cells: Iterable[Any]) -> Self:
+        """Not pandas.factorize, which takes texts for equal if they are so up to a NUL."""
         position: dict[Any, int] = {}
-        codes = [position.setdefault(cell, len(position)) for cell in values.tolist()]
+        codes = [position.setdefault(cell, len(position)) for cell in cells]
         return cls(np.array(codes, int), objects(position))
 
     def __len__(self) -> int:
@@ -69,7 +72,7 @@ class Columns:
     cells: list[Cells]
     lines: Sequence[int] | np.ndarray | None = None  # on which each row starts, in a text file
     separator: str | None = None  # of delimited text, whose coded cells have no types yet
-    nan: str | None = None  # how such text spells the NaN in an array
+    nan: str = "nan"  # how such text spells the NaN in an array
     marks: Collection[str] = ()  # the decimal marks that such text makes plausible
     empty_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # separators alone
     header_in_doubt: int | None = None  # its line, if it may as well be a row of data
@@ -115,9 +118,13 @@ def of_records(records: list[Any], lines: Sequence[int] | None = None) -> Column
     """Dictionaries give a column for each key. Anything else is one column."""
     if not (all(type(record) is dict for record in records) and any(records)):
         return Columns([""], [cells_of(records)], lines)
-    position: dict[tuple[Any, ...], int] = {}
-    codes = [position.setdefault(tuple(record), len(position)) for record in records]
-    keys = dict.fromkeys(key for order in position for key in order)
+    orders = Coded.by_equality(map(tuple, records))
+    keys = dict.fromkeys(key for order in orders.values for key in order)
     cells = [cells_of([record.get(key, ABSENT) for record in records]) for key in keys]
-    orders = Coded(np.array(codes), objects(position))
     return Columns(list(map(str, keys)), cells, lines, key_orders=orders)
+
+
+def from_decimal(cell: object) -> object:
+    if isinstance(cell, Decimal):  # databases export long integers as decimals
+        return int(cell) if cell.as_tuple().exponent == 0 else float(cell)
+    return cell

@@ -1,8 +1,6 @@
 """Reads CSV and its relatives."""
 
-import logging
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -10,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpaudit.files.cells import MISSING, NUMBER, is_number, marks_shown
+from dpaudit.files.cells import MISSING, NUMBER, decimal_marks, is_number
 from dpaudit.files.columns import Cells, Coded, Columns, expanded, rows_of
-from dpaudit.files.header import FirstRow, judge_first_row
+from dpaudit.files.header import FirstRow, classify_first_row
 from dpaudit.files.layout import find_layout
 from dpaudit.files.parsing import Rows, Text
 from dpaudit.files.source import SourceFile, blocks
@@ -36,25 +34,23 @@ def columns_of(text: Text) -> Columns:
     if not head:
         return Columns([], [])
     source, (line, first) = text.source, head[0]
-    verdict = judge_first_row([cells for _, cells in head], source.expected)
-    if verdict is FirstRow.EITHER and source.keeps_first_row and not has_titles:
-        verdict = FirstRow.DATA
-        logging.getLogger(__name__).warning(
-            "%s: line %d may be data, so it is a row and the columns are numbered. If it is the "
-            "header, name a column in a flag, or write it in another case than the cells.",
-            source.path,
-            line,
+    first_row = classify_first_row([cells for _, cells in head], source.expected)
+    if first_row is FirstRow.EITHER and source.keeps_first_row and not has_titles:
+        first_row = FirstRow.DATA
+        source.warn(
+            f"line {line} may be data, so it is a row and the columns are numbered. If it is the "
+            "header, name a column in a flag, or write it in another case than the cells."
         )
-    if verdict is FirstRow.AMBIGUOUS or (verdict is FirstRow.DATA and has_titles):
+    if first_row is FirstRow.AMBIGUOUS or (first_row is FirstRow.DATA and has_titles):
         raise source.error(
             "this is ambiguous: it may be the header or a row of data. Start the file with a "
             "header whose names are not numbers, and do not repeat it further down.",
             line,
         )
-    has_header = verdict is not FirstRow.DATA
+    has_header = first_row is not FirstRow.DATA
     names = first if has_header else [""] * len(first)
     if has_titles:
-        logging.getLogger(__name__).warning("%s: skipped a title above line %d.", source.path, line)
+        source.warn(f"skipped a title above line {line}.")
     start = line + 1 + "".join(first).count("\n") if has_header else top
     if text.data.endswith((b"\n\n", b"\n\r\n")):  # they would slow pandas
         text = replace(text, data=text.data.rstrip(b"\r\n"))
@@ -62,13 +58,13 @@ def columns_of(text: Text) -> Columns:
         return Columns([], [])
     below = [cells for _, cells in head[has_header:]]
     samples = [[cells[i] for cells in below if i < len(cells)] for i in range(len(names))]
-    marks = _marks(cells[:_SAMPLE] for cells in samples)
+    marks = decimal_marks(cells[:_SAMPLE] for cells in samples)
     text = _with_conventions(text, samples, marks)
-    types = {i: _type(cells, text) for i, cells in enumerate(samples)}
+    types = {i: _pandas_type(cells, text) for i, cells in enumerate(samples)}
     rows = text.rows(start, types)
     if misread := _misread(rows.columns, text, marks):
         rows = text.rows(start, types | dict.fromkeys(misread, object))
-    columns, lines = _checked(rows, names, text)
+    columns, lines = _without_empty_lines(rows, names, text)
     empty = _empty_rows(columns, text)
     if len(lines) == len(empty):
         return Columns([], [])
@@ -82,17 +78,13 @@ def columns_of(text: Text) -> Columns:
         nan=text.nan,
         marks=_plausible_marks(columns, text, marks),
         empty_rows=empty,
-        header_in_doubt=line if has_header and verdict is not FirstRow.HEADER else None,
+        header_in_doubt=line if has_header and first_row is not FirstRow.HEADER else None,
     )
 
 
-def _marks(columns: Iterable[list[str]]) -> set[str]:
-    """A column that leaves no doubt about its decimal mark settles it for the others."""
-    return {min(marks) for marks in map(marks_shown, columns) if len(marks) == 1}
-
-
 def _plausible_marks(columns: list[Cells], text: Text, known: set[str]) -> set[str]:
-    marks = known | _marks(cells.values.tolist() for cells in columns if isinstance(cells, Coded))
+    """A column that leaves no doubt about its decimal mark settles it for the others."""
+    marks = known | decimal_marks(c.values.tolist() for c in columns if isinstance(c, Coded))
     return marks or (set(NUMBER) if text.separator == ";" else set())
 
 
@@ -104,7 +96,7 @@ def _with_conventions(text: Text, samples: list[list[str]], marks: set[str]) -> 
     return replace(text, nan=nan, decimal="," if marks == {","} and text.separator != "," else ".")
 
 
-def _type(cells: list[str], text: Text) -> Any:
+def _pandas_type(cells: list[str], text: Text) -> Any:
     """What pandas reads a column as, by its first cells. It is a matter of speed alone."""
     plain = _PLAIN_NUMBER[text.decimal]
     if any(cells) and all(cell == text.nan or plain.fullmatch(cell) for cell in cells[:_SAMPLE]):
@@ -124,7 +116,7 @@ def _misread(columns: list[Cells], text: Text, marks: set[str]) -> list[int]:
     ):
         return list(arrays)
     whole = {i: cells for i, cells in arrays.items() if _has_whole_number(cells)}
-    if whole and _has_odd_zero(text):
+    if whole and _has_leading_or_negative_zero(text):
         return list(whole)
     floats = {i: abs(cells) for i, cells in whole.items() if cells.dtype.kind == "f"}
     return [i for i, sizes in floats.items() if np.isfinite(sizes[sizes >= 2**53]).any()]
@@ -135,7 +127,7 @@ def _has_whole_number(cells: np.ndarray) -> bool:
     return any((part == np.rint(part)).any() for part in parts)
 
 
-def _has_odd_zero(text: Text) -> bool:
+def _has_leading_or_negative_zero(text: Text) -> bool:
     """Whether a cell is like 007 or -0, whose zero or sign pandas may have dropped."""
     for codes in blocks(b"\n\n%b\n" % text.data, overlap=3):
         edge = (codes <= ord('"')) | (codes == ord(text.separator))
@@ -151,8 +143,8 @@ def _empty_rows(columns: list[Cells], text: Text) -> np.ndarray:
     return np.flatnonzero(reduce(np.logical_and, blank) if len(columns) > 1 else [])
 
 
-def _checked(rows: Rows, names: list[str], text: Text) -> tuple[list[Cells], Any]:
-    """The columns without empty lines, and each row's line."""
+def _without_empty_lines(rows: Rows, names: list[str], text: Text) -> tuple[list[Cells], Any]:
+    """The columns, and each row's line. A row of the wrong width is refused."""
     (columns, lines, widths), width = rows, len(names)
     if widths.min() == widths.max() == width:
         return columns, lines

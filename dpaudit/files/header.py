@@ -3,13 +3,12 @@
 import enum
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from dpaudit.files.cells import DATE, MISSING, is_value
+from dpaudit.files.cells import DATE, MISSING, folded, is_value
 
-_CHANCE = 0.05  # the highest at which a row of data may be as odd as a header
+_CHANCE = 0.05  # the accepted probability that a row of data is as unusual as a header
 _MANY = 10  # rows, whose common trait is unlikely to be chance
 _WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
 # What people type for a number that they lack: no word, or one of these.
@@ -26,11 +25,7 @@ class FirstRow(enum.Enum):
     AMBIGUOUS = enum.auto()
 
 
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
-
-
-def judge_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> FirstRow:
+def classify_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> FirstRow:
     """`expected` are names that the user gave."""
     first, *rest = rows
     columns = [
@@ -42,8 +37,8 @@ def judge_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> Fir
         return FirstRow.HEADER
     if all(map(is_value, first)):
         has_integers = any(cell.lstrip("-").isdecimal() for _, cells in columns for cell in cells)
-        is_odd = first == counting and not has_integers and len(rest) >= _MANY
-        return FirstRow.PROBABLY_HEADER if is_odd else FirstRow.DATA
+        is_numbering = first == counting and not has_integers and len(rest) >= _MANY
+        return FirstRow.PROBABLY_HEADER if is_numbering else FirstRow.DATA
     words = [(name, cells) for name, cells in columns if not is_value(name)]
     values = [(name, cells) for name, cells in columns if name and is_value(name)]
     if not rest or {folded(name) for name, _ in words} & set(map(folded, expected)):
@@ -51,44 +46,44 @@ def judge_first_row(rows: Sequence[list[str]], expected: Collection[str]) -> Fir
     if above_values := {name for name, cells in words if _are_values(cells)}:
         if first in rest:
             return FirstRow.AMBIGUOUS
-        is_header = all(map(_is_label, values)) and _are_names(above_values, words)
+        is_header = all(map(_is_period_name, values)) and _are_names(above_values, words)
         return FirstRow.HEADER if is_header else FirstRow.PROBABLY_HEADER
     if any(name in cells for name, cells in words):
         return FirstRow.DATA
     if values:
         return FirstRow.AMBIGUOUS
-    is_header = _stands_apart([(name, cells) for name, cells in words if cells])
+    is_header = _differ_from_cells([(name, cells) for name, cells in words if cells])
     return FirstRow.HEADER if is_header else FirstRow.EITHER
 
 
 def _are_names(above_values: set[str], words: list[Column]) -> bool:
-    """Unless they stand for what somebody lacks, as in `Ann Lee,pending,?`."""
+    """Whether words above numbers name columns, unlike those of `Ann Lee,pending,?`."""
     names = [name for name in above_values if not _NO_ANSWER.fullmatch(name)]
     if len(names) > 1:
         return True
     ranges = [name for name in above_values if name[0].isdigit()]  # as in `ward,0-17,18-64`
     if not (names or len(ranges) > 1) or any(map(_is_like_its_cells, words)):
         return False
-    return any(not name[0].islower() for name in names) or not any(map(_may_be_somebody, words))
+    return any(not name[0].islower() for name in names) or not any(map(_may_name_a_person, words))
 
 
-def _stands_apart(columns: list[Column]) -> bool:
+def _differ_from_cells(columns: list[Column]) -> bool:
     """Whether words differ from the words below them, as no other row's would."""
     # A header is written in one case, acronyms apart, where a row has that of each column.
     alike = [column for column in columns if _case(column[0]) != "A"] or columns
     if len({_case(name) for name, _ in alike}) != 1 or any(map(_is_like_its_cells, columns)):
         return False
-    if any(map(_may_be_somebody, columns)):
+    if any(map(_may_name_a_person, columns)):
         return any(_are_names({name}, columns) for name, cells in alike if _are_figures(cells))
-    chances = [_chance_of_new(cells) for _, cells in columns]
+    chances = [_chance_of_unique(cells) for _, cells in columns]
     return (max(chances) <= 0.5 and math.prod(chances) <= _CHANCE) or any(
         len(cells) > 1 and (_case(name) not in map(_case, cells) or _is_plainer(name, cells))
         for name, cells in alike
     )
 
 
-def _chance_of_new(cells: list[str]) -> float:
-    """That a cell is the only one of its value: the share of such cells (Good 1953), with it."""
+def _chance_of_unique(cells: list[str]) -> float:
+    """The probability that one more cell differs from all of these (Good 1953, smoothed)."""
     return (list(Counter(cells).values()).count(1) + 1) / (len(cells) + 1)
 
 
@@ -106,7 +101,7 @@ def _are_values(cells: list[str]) -> bool:
 
 
 def _are_figures(cells: list[str]) -> bool:
-    """Such as $5, 120/80 or 555-0100."""
+    """Whether the cells have no words, as $5, 120/80 and 555-0100 have none."""
     return not any(map(_WORD.search, cells))
 
 
@@ -116,7 +111,7 @@ def _is_plainer(name: str, cells: list[str]) -> bool:
     return not mark.search(name) and all(map(mark.search, cells))
 
 
-def _is_label(column: Column) -> bool:
+def _is_period_name(column: Column) -> bool:
     """A year or a date that is written unlike all below it."""
     name, cells = column
     if name.isdecimal():
@@ -124,16 +119,16 @@ def _is_label(column: Column) -> bool:
     return bool(DATE.fullmatch(name)) and not any(map(DATE.fullmatch, cells))
 
 
-def _may_be_somebody(column: Column) -> bool:
+def _may_name_a_person(column: Column) -> bool:
     name, cells = column
     if _case(name) not in map(_case, cells) or _is_plainer(name, cells):
         return False
     is_full_name = " " in name and 2 * sum(" " in cell for cell in cells) > len(cells)
-    return is_full_name or (_case(name) != "a" and _chance_of_new(cells) > 0.5)
+    return is_full_name or (_case(name) != "a" and _chance_of_unique(cells) > 0.5)
 
 
 def _is_like_its_cells(column: Column) -> bool:
-    """In a way that a name seldom is: as an address, a serial number, or `Patient A`."""
+    """Whether the first cell is an address, a serial number or a `Patient A` like those below."""
     name, cells = column
     if re.search(r"\w@\w", name) or name.casefold() in map(str.casefold, cells):
         return True

@@ -15,13 +15,13 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _BRACKET = re.compile(r"[\[\]{}]")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         raise KeyError
     return found
 
 
-_CAREFUL = json.JSONDecoder(object_pairs_hook=_object)
+_FULL_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
 
 
 def read_json_lines(source: SourceFile) -> Columns:
@@ -50,7 +50,7 @@ def _parse(line: str, number: int, source: SourceFile) -> Any:
     except msgspec.DecodeError:
         pass
     try:
-        return _CAREFUL.decode(line)  # slower, but knows NaN and Infinity, and sees every key
+        return _FULL_DECODER.decode(line)  # slower, but reads NaN, and sees a repeated key
     except KeyError:
         raise source.error("an object has one key twice. Rename one of them.", number) from None
     except ValueError as error:

@@ -31,19 +31,19 @@ def find_layout(text: Text) -> Layout:
     if declared := _DECLARATION.match(text.data):
         text = replace(text, separator=declared[1].decode())
     line = 2 if declared else 1
-    outline: list[str] = []  # the first rows, without what is quoted
+    unquoted: list[str] = []  # the first rows, without what is quoted
     for row in islice(_ROW.finditer(text.data, text.offset(line)), 100 * _HEAD_ROWS):
-        outline += filter(str.strip, [_QUOTED.sub(b"x", row[0]).decode()])
-        if len(outline) == _HEAD_ROWS or (row.end() > _HEAD_BYTES and len(outline) > 20):
+        unquoted += filter(str.strip, [_QUOTED.sub(b"x", row[0]).decode()])
+        if len(unquoted) == _HEAD_ROWS or (row.end() > _HEAD_BYTES and len(unquoted) > 20):
             break
-    if not outline:
+    if not unquoted:
         return Layout(text, [])
     given, first_rows = text.separator, text.data[: row.end()]
-    separator = given or _separator(outline)
+    separator = given or _separator(unquoted)
     if separator == " " and _is_aligned(b"\n%b\n" % text.data):
         text = replace(text, data=_ALIGNMENT.sub(b"", text.data))
         first_rows = _ALIGNMENT.sub(b"", first_rows)
-    spaced = all(row.count(separator) == row.count(f"{separator} ") for row in outline)
+    spaced = all(row.count(separator) == row.count(f"{separator} ") for row in unquoted)
     spaced |= b'"' in text.data and f'{separator} "'.encode() in text.data
     text = replace(text, separator=separator, spaced=spaced and separator != ONE_COLUMN)
     columns, lines, widths = replace(text, data=first_rows).rows(line, {0: object})
@@ -70,13 +70,13 @@ def _width(row: str, separator: str) -> int:
     return len(row.removeprefix("# ").split()) if separator == " " else row.count(separator) + 1
 
 
-def _separator(outline: list[str]) -> str:
+def _separator(unquoted: list[str]) -> str:
     """The one that splits most rows alike. Commas and spaces are in numbers too, so come last."""
-    last = outline[-1].split()
+    last = unquoted[-1].split()
     has_numbers = len(last) > 1 and all(map(is_number, last)) and not is_number(" ".join(last))
     best, most = ONE_COLUMN, 0
-    for separator in filter("".join(outline).__contains__, "\t;|," + " " * has_numbers):
-        widths = [_width(row, separator) for row in outline]
+    for separator in filter("".join(unquoted).__contains__, "\t;|," + " " * has_numbers):
+        widths = [_width(row, separator) for row in unquoted]
         below_titles = [width for width in widths[len(widths) // 2 :] if width > 1]
         usual = statistics.mode(below_titles[::-1] or widths[:1])
         is_common = 4 * len(below_titles) > len(widths) or widths[:2] == [usual, usual]

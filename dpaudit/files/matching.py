@@ -1,4 +1,4 @@
-"""Puts two recordings on one footing, so that how they were saved cannot pass for a leak."""
+"""Matches the columns of two recordings, so that how they were saved cannot pass for a leak."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,12 +8,12 @@ import numpy as np
 
 from dpaudit.errors import UsageError
 from dpaudit.files import bookkeeping, precision
-from dpaudit.files.columns import UNNAMED, Cells, Coded, expanded, objects
-from dpaudit.files.header import folded
-from dpaudit.files.reading import find_name, listed
+from dpaudit.files.cells import folded
+from dpaudit.files.columns import Cells, Coded, expanded, objects
+from dpaudit.files.names import UNNAMED, find_name, listed
 from dpaudit.files.recordings import Recording, read_recording
-from dpaudit.files.spellings import Comparison
-from dpaudit.files.styles import FEW
+from dpaudit.files.spellings import MERGED, Comparison
+from dpaudit.files.styles import FEW_ROWS
 
 Recordings = tuple[Recording, Recording]
 Sides = tuple[Cells, Cells]
@@ -28,24 +28,24 @@ class Matched(NamedTuple):
 def match(
     first: Recording, second: Recording, named: Sequence[str], *, ideal: bool, as_written: bool
 ) -> Matched:
-    """The output columns. `ideal` exempts low bits; `as_written` vouches for the writing."""
+    """The output columns. `ideal` exempts low bits; `as_written` says both were saved alike."""
     both = f"{first.name} and {second.name}"
     matched = Matched({}, [], [])
-    recordings = _with_first_runs((first, second))
-    recordings = first, second = _with_runs_alone(recordings, as_written, matched.notes)
+    recordings = _with_first_rows_as_runs((first, second))
+    recordings = first, second = _without_padding(recordings, as_written, matched.notes)
     shown = _names_to_show(recordings, named)
     pairs = _paired_names(recordings, named, shown)
     cells = [dict(zip(each.columns.names, each.columns.cells, strict=True)) for each in recordings]
     numbers = {name: i for i, name in enumerate(first.columns.names, 1)}
     for name, other in pairs:
         label = repr(name) if name in shown else str(numbers[name])
-        alike = first.storage[name] == second.storage[other]
-        comparison = Comparison(recordings, label, alike=alike, as_written=as_written)
-        sides = comparison.of(cells[0][name], cells[1][other])
+        same_format = first.storage[name] == second.storage[other]
+        comparison = Comparison(recordings, label, same_format, as_written, matched.notes)
+        sides = comparison.unified(cells[0][name], cells[1][other])
         if any(map(bookkeeping.is_counter, sides)):
             looks: str | None = "a row number"
         else:
-            looks = None if named or len(pairs) == 1 else bookkeeping.resemblance(name, *sides)
+            looks = None if named or len(pairs) == 1 else bookkeeping.why_not_output(name, *sides)
         if looks:
             raise UsageError(
                 f"{both}: column {label} looks like {looks}. Name the columns that the mechanism "
@@ -53,10 +53,9 @@ def match(
                 f"{listed(first.columns.names, shown)}."
             )
         if not as_written:
-            _check_precision(sides, comparison, ideal)
+            comparison.check_precision(*sides, ideal)
         matched.columns[name] = sides
         matched.shown.extend([name] if name in shown else [])
-        matched.notes.extend(comparison.notes)
     if not named and (orders := _key_orders(recordings, as_written, matched.notes)):
         matched.columns[" order of keys"] = orders  # no column's name starts with a space
     if first.sha256 == second.sha256 or all(_is_copy(*s) for s in matched.columns.values()):
@@ -66,7 +65,7 @@ def match(
     return matched
 
 
-def _with_first_runs(recordings: Recordings) -> Recordings:
+def _with_first_rows_as_runs(recordings: Recordings) -> Recordings:
     """A first row that may be the header is a run, unless the other file starts with it too."""
     ours, theirs = ({folded(name) for name in each.columns.names} for each in recordings)
     if ours & theirs:
@@ -80,12 +79,12 @@ def _with_first_runs(recordings: Recordings) -> Recordings:
     return first, second
 
 
-def _with_runs_alone(recordings: Recordings, as_written: bool, notes: list[str]) -> Recordings:
+def _without_padding(recordings: Recordings, as_written: bool, notes: list[str]) -> Recordings:
     """A row of separators alone is a spreadsheet's padding, or a run that returned nothing."""
     empty = [each.columns.empty_rows for each in recordings]
     if as_written or not any(map(len, empty)):
         return recordings
-    if max(map(len, empty)) < FEW:
+    if max(map(len, empty)) < FEW_ROWS:
         notes.append(f"{sum(map(len, empty))} row(s) with no value at all were left out.")
         first, second = (replace(r, columns=r.columns.without_empty_rows()) for r in recordings)
         return first, second
@@ -100,7 +99,7 @@ def _with_runs_alone(recordings: Recordings, as_written: bool, notes: list[str])
 
 
 def _names_to_show(recordings: Recordings, named: Sequence[str]) -> set[str]:
-    """Keys are output. So may a first row be, unless it is a header that both files have."""
+    """The names that cannot be output, as keys are, or a first row that only one file has."""
     first, second = (each.columns for each in recordings)
     names = {*first.names, *second.names}
     if not recordings[0].sensitive:
@@ -115,12 +114,12 @@ def _names_to_show(recordings: Recordings, named: Sequence[str]) -> set[str]:
 def _paired_names(
     recordings: Recordings, named: Sequence[str], shown: set[str]
 ) -> list[tuple[str, str]]:
-    def spelt(recording: Recording, name: str) -> str:
+    def find(recording: Recording, name: str) -> str:
         return find_name(recording.columns.names, name, recording.source.path, shown=shown)
 
     first, second = recordings
     if named:
-        return list(dict.fromkeys((spelt(first, name), spelt(second, name)) for name in named))
+        return list(dict.fromkeys((find(first, name), find(second, name)) for name in named))
     ours, theirs = first.columns.names, second.columns.names
     doubts = [each for each in recordings if each.columns.header_in_doubt]
     if doubts and set(map(folded, ours)) != set(map(folded, theirs)):
@@ -131,7 +130,7 @@ def _paired_names(
     if len(ours) == len(theirs) == 1 and UNNAMED in ours + theirs:
         return [(ours[0], theirs[0])]
     try:
-        pairs = [(name, spelt(second, name)) for name in ours]
+        pairs = [(name, find(second, name)) for name in ours]
     except UsageError:
         pairs = []
     if sorted(other for _, other in pairs) != sorted(theirs):
@@ -143,29 +142,13 @@ def _paired_names(
     return pairs
 
 
-def _check_precision(sides: Sides, comparison: Comparison, ideal: bool) -> None:
-    if comparison.as_text and precision.may_be_thousands(*sides):
-        raise comparison.refusal("seems to have points between thousands in only one file")
-    if unequal := precision.unequal_precision(*sides):
-        if not (ideal and all(map(precision.is_fine_grained, sides))):
-            raise comparison.refusal(f"has {unequal}")
-        comparison.notes.append(
-            f"Column {comparison.label} has {unequal}, too fine to matter to its values."
-        )
-
-
 def _key_orders(recordings: Recordings, as_written: bool, notes: list[str]) -> Sides | None:
     """The order of a record's keys is output, unless each file has a single one."""
     first, second = (each.columns.key_orders for each in recordings)
-    if first is None or second is None:
-        return None
-    if _has_one_order([*first.values, *second.values]):
+    if first is None or second is None or _has_one_order([*first.values, *second.values]):
         return None
     if not as_written and _has_one_order(first.values) and _has_one_order(second.values):
-        notes.append(
-            "The two files have their keys in different orders. That is taken for a matter of how "
-            "they were saved. If the mechanism made the difference, add --as-written."
-        )
+        notes.append(f"The two files have their keys in different orders. {MERGED}")
         return None
     ours, theirs = (
         replace(each, values=objects(map(repr, each.values))) for each in (first, second)
@@ -178,7 +161,7 @@ def _has_one_order(orders: Any) -> bool:
 
 
 def _is_copy(first: Any, second: Any) -> bool:
-    """In another order too, if the values are so varied that it cannot be chance."""
+    """Whether the cells are equal; in any order, if they are too varied for that to be chance."""
     if len(first) != len(second):
         return False
     if isinstance(first, Coded):
@@ -188,6 +171,6 @@ def _is_copy(first: Any, second: Any) -> bool:
         )
     if first.dtype.kind == "f" and first.max() == second.max():
         ordered = np.sort(first)
-        if len(np.unique(ordered)) >= precision.MANY:
+        if len(np.unique(ordered)) >= precision.MANY_VALUES:
             first, second = ordered, np.sort(second)
     return first[:1024].tobytes() == second[:1024].tobytes() and first.tobytes() == second.tobytes()

@@ -1,4 +1,4 @@
-"""Splits delimited text with pandas's parser, and says what that parser passes over in silence."""
+"""Splits delimited text with pandas's parser, and detects the malformed rows that it accepts."""
 
 import io
 import re
@@ -49,7 +49,7 @@ class Text:
         columns = self._parsed(line, types)
         if columns and len(columns[0]) == count and self._is_rectangle(columns, body):
             return Rows(columns, range(line, line + count), np.broadcast_to(len(types), count))
-        lines, widths = self._measured(body, line)
+        lines, widths = self._lines_and_widths(body, line)
         if not columns or (widths != len(types)).any():
             self.source.check_shape(count, widest := max(int(widths.max()), len(types)))
             columns = self._parsed(line, dict.fromkeys(range(widest), object))
@@ -101,7 +101,7 @@ class Text:
         coded = (cells for cells in columns if extra and isinstance(cells, Coded))
         return extra == sum(c.counts @ [v.count(self.separator) for v in c.values] for c in coded)
 
-    def _measured(self, body: memoryview, line: int) -> tuple[np.ndarray, np.ndarray]:
+    def _lines_and_widths(self, body: memoryview, line: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's line and number of cells. An empty line has none."""
 
         def emptied(cell: re.Match[bytes]) -> bytes:

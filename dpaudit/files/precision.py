@@ -6,9 +6,9 @@ from decimal import Decimal
 import numpy as np
 
 from dpaudit.files.columns import Cells, expanded
-from dpaudit.files.sides import as_json_has_it, parts
+from dpaudit.files.nested import as_json_types, leaves
 
-MANY = 32  # distinct values, above which outputs are taken for continuous
+MANY_VALUES = 32  # distinct values, above which outputs are taken for continuous
 _SAMPLE = 2048
 _DIGITS_SAMPLE = 256  # printing numbers is slow, and a table may be wide
 
@@ -19,21 +19,21 @@ def _sample(cells: Cells, size: int) -> np.ndarray:
 
 def _fractions(cells: Cells, size: int) -> np.ndarray:
     """A sample of the numbers that are not whole, since only those show a precision."""
-    found = parts(as_json_has_it(_sample(cells, size)))
+    found = leaves(as_json_types(_sample(cells, size)))
     floats = [part for part in found if isinstance(part, float) and math.isfinite(part)]
     return _sample(np.array([part for part in floats if part % 1]), size)
 
 
 def is_fine_grained(cells: Cells) -> bool:
     fractions = _fractions(cells, _SAMPLE)
-    return len(np.unique(fractions)) >= max(0.99 * len(fractions), MANY)
+    return len(np.unique(fractions)) >= max(0.99 * len(fractions), MANY_VALUES)
 
 
 def unequal_precision(first: Cells, second: Cells) -> str | None:
     """How one side is rounded where the other is not, if it is."""
     sides = [np.unique(_fractions(cells, _DIGITS_SAMPLE)) for cells in (first, second)]
-    near = min(map(len, sides)) >= MANY or np.isclose(sides[0][:, None], sides[1], 0.01).any()
-    if not near:
+    are_continuous = min(map(len, sides)) >= MANY_VALUES
+    if not (are_continuous or np.isclose(sides[0][:, None], sides[1], 0.01).any()):
         return None
     with np.errstate(over="ignore"):
         single = [np.mean(side == side.astype(np.float32)) for side in sides]

@@ -1,24 +1,22 @@
 """The one reader of users' tables. docs/files.md describes what it accepts."""
 
 import hashlib
-import logging
-from collections.abc import Collection, Container
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from dpaudit.errors import UsageError, suggest
+from dpaudit.errors import UsageError
 from dpaudit.files.binary import read_npy, read_parquet
 from dpaudit.files.cells import TRUTH
 from dpaudit.files.column_types import typed
-from dpaudit.files.columns import UNNAMED, Columns
+from dpaudit.files.columns import Columns
 from dpaudit.files.delimited import read_delimited
-from dpaudit.files.header import folded
 from dpaudit.files.json_lines import read_json_lines
-from dpaudit.files.names import without_data_in_names
+from dpaudit.files.names import find_name, with_names, without_data_in_names
 from dpaudit.files.source import SourceFile
 from dpaudit.files.workbook import read_xlsx
 
@@ -67,59 +65,23 @@ def read_columns(source: SourceFile) -> Columns:
                 "this format is not read. Save it as .csv, .tsv, .txt, .xlsx, .jsonl, .parquet "
                 "or .npy."
             )
-        return named(reader(source), source)
-
-
-def named(columns: Columns, source: SourceFile) -> Columns:
-    """With rows, and with a name of its own for each column."""
-    if not columns.cells or len(columns.cells[0]) == len(columns.empty_rows):
-        raise source.error("there are no rows. Check that it was written in full.")
-    names: dict[str, None] = {}
-    for i, name in enumerate(columns.names, 1):
-        name = " ".join(name.split()) or (UNNAMED if len(columns.names) == 1 else f"column_{i}")
-        if name in names:
-            raise source.error(f"column {i} has the name of an earlier one. Rename it.")
-        names[name] = None
-    return replace(columns, names=list(names))
+        return with_names(reader(source), source)
 
 
 def table_of(columns: Columns, source: SourceFile) -> pd.DataFrame:
     if len(columns.empty_rows):
-        logging.getLogger(__name__).warning("%s: skipped rows of separators alone.", source.path)
+        source.warn("skipped rows of separators alone.")
     columns = without_data_in_names(columns.without_empty_rows(), source)
     with source.within_memory():
-        cells = dict(zip(columns.names, typed(columns, source), strict=True))
-        table = pd.DataFrame(cells, copy=False)
+        pairs = zip(columns.names, columns.cells, strict=True)
+        arrays = {name: typed(name, cells, columns, source) for name, cells in pairs}
+        table = pd.DataFrame(arrays, copy=False)
     table.attrs["origin"] = _Origin(source.sensitive, columns.lines)
     return table
 
 
 def find_column(table: pd.DataFrame, name: str, path: Path) -> str:
     return find_name(list(table.columns), name, path, shown=table.columns)
-
-
-def find_name(names: list[str], name: str, path: Path, *, shown: Container[str]) -> str:
-    """A table's own spelling of a column's name, whatever its case and stray spaces."""
-    if name in names:
-        return name
-    matches = [each for each in names if folded(each) == folded(name)]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise UsageError(f"{path}: column {name!r} may be any of {matches}. Spell it exactly.")
-    hint = suggest(folded(name), [folded(each) for each in names if each in shown])
-    raise UsageError(
-        f"{path}: there is no column {name!r}. The columns are {listed(names, shown)}.{hint}"
-    )
-
-
-def listed(names: list[str], shown: Container[str]) -> str:
-    words = [repr(name[:40]) for name in names if name in shown]
-    withheld = len(names) - len(words)
-    words[20:] = ["…"] * (len(words) > 20)
-    if withheld:
-        words.append(f"{withheld:,} whose name may be data (--public-data shows it)")
-    return ", ".join(words)
 
 
 def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
@@ -136,11 +98,8 @@ def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
 def flags(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
     """A column of 1/0, true/false or yes/no as booleans."""
     cells = table[find_column(table, column, path)]
-    words = (
-        cells
-        if cells.dtype.kind in "biuf"
-        else cells.astype(str).str.strip().str.lower().map(_FLAGS)
-    )
+    is_numeric = cells.dtype.kind in "biuf"
+    words = cells if is_numeric else cells.astype(str).str.strip().str.lower().map(_FLAGS)
     values = words.to_numpy(dtype=float)
     _require((values == 0) | (values == 1), table, cells, path, "1 or 0, true or false, yes or no")
     return values == 1

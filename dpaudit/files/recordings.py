@@ -15,7 +15,8 @@ import pandas as pd
 
 from dpaudit.errors import UsageError
 from dpaudit.files.columns import Cells, Coded, Columns, cells_of, of_records
-from dpaudit.files.reading import named, read_columns, sha256_of, table_of
+from dpaudit.files.names import with_names
+from dpaudit.files.reading import read_columns, sha256_of, table_of
 from dpaudit.files.source import SourceFile
 
 
@@ -57,13 +58,12 @@ def load(
             f"{name} is not a table. Give a path, a DataFrame, an array or a list, with columns "
             "of the same length."
         ) from None
-    columns = named(columns, source)
+    columns = with_names(columns, source)
     content = hashlib.sha256(repr(columns.names).encode())
     for cells in columns.cells:
-        content.update(
-            np.ascontiguousarray(cells.codes if isinstance(cells, Coded) else cells).data
-        )
-        content.update(ascii(cells.values.tolist()).encode() if isinstance(cells, Coded) else b"")
+        array, values = (cells.codes, cells.values) if isinstance(cells, Coded) else (cells, None)
+        content.update(np.ascontiguousarray(array).data)
+        content.update(b"" if values is None else ascii(values.tolist()).encode())
     # pandas turns None into NaN, or does not, by the column's type.
     types = given.dtypes if isinstance(given, pd.DataFrame) else [getattr(given, "dtype", "")]
     kinds = np.resize([f"memory {dtype}" for dtype in types], len(columns.names)).tolist()

@@ -1,5 +1,6 @@
 """A file that is being read: its limits, and how a problem in it is reported."""
 
+import logging
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -35,6 +36,9 @@ class SourceFile:
         place = "" if line is None else f", line {line}"
         return UsageError(f"{self.path}{place}: {cause}")
 
+    def warn(self, message: str) -> None:
+        logging.getLogger(__name__).warning("%s: %s", self.path, message)
+
     def show(self, value: object) -> str:
         """A cell for a message: short, with control characters escaped, or withheld."""
         text = str(value)
@@ -56,7 +60,7 @@ class SourceFile:
 
     @contextmanager
     def checked(self) -> Iterator[None]:
-        """Refuses what could never be read to its end, and words the system's errors."""
+        """Refuses what could never be read to its end, and explains the system's errors."""
         try:
             status = self.path.stat()
             if not stat.S_ISREG(status.st_mode):
@@ -75,7 +79,7 @@ class SourceFile:
             raise self.error("the table does not fit in memory. Use fewer rows.") from None
 
     def text(self) -> tuple[bytes, bool]:
-        """The text in UTF-8, its lines ending in LF or CR LF; and whether the file is just that."""
+        """The text in UTF-8, with lines that end in LF or CR LF, and whether it is stored so."""
         data = stored = self.path.read_bytes()
         not_text = _NOT_TEXT.format(self.encoding or "UTF-8")
         try:
@@ -107,7 +111,7 @@ class SourceFile:
 
 
 def blocks(data: bytes | memoryview, overlap: int = 0) -> Iterator[np.ndarray]:
-    """The bytes as numbers, a cache's worth at a time."""
+    """The bytes as numbers, in blocks that fit the processor's cache."""
     codes = np.frombuffer(data, dtype=np.uint8)
     for start in range(0, len(codes), _BLOCK_BYTES):
         yield codes[start : start + _BLOCK_BYTES + overlap]

@@ -11,11 +11,11 @@ _FORMULA_START = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[ "]*[-+=@＝＋－＠])|^(
 
 def to_csv(frame: pd.DataFrame) -> str:
     """The frame without its index. Text that could start a formula gets a leading apostrophe."""
-    safe = frame.astype(object).map(_defused).rename(columns=_defused)
+    safe = frame.astype(object).map(_escaped).rename(columns=_escaped)
     return safe.to_csv(index=False, lineterminator="\n")
 
 
-def _defused(cell: object) -> object:
+def _escaped(cell: object) -> object:
     if pd.api.types.is_scalar(cell) and pd.isna(cell):
         return ""
     text = str(cell).replace("\r\n", "\n").replace("\r", "\n")

@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dpaudit.files.cells import is_value
+from dpaudit.files.cells import folded, is_value
 from dpaudit.files.columns import Coded
-from dpaudit.files.header import folded
 
-FEW = 8  # rows, fewer than which cannot certify a leak
+FEW_ROWS = 8  # rows, fewer than which cannot certify a leak
 _SAMPLE = 4096
 
 Sample = list[tuple[Any, int]]  # values, each with its number of rows
@@ -19,22 +18,22 @@ Sample = list[tuple[Any, int]]  # values, each with its number of rows
 def difference(sides: tuple[Coded, Coded], *, exact: bool) -> str | None:
     """`exact` says that both are in one format, which keeps a string to its last space."""
     first, second = map(_sample, sides)
-    ours, theirs = (in_use(tally(each, _form)) for each in (first, second))
-    is_apart = ours and theirs and not ours & theirs
-    if is_apart and (_spells(first, second, exact) or _spells(second, first, exact)):
+    ours, theirs = (common_kinds(tally(each, _form)) for each in (first, second))
+    are_disjoint = ours and theirs and not ours & theirs
+    if are_disjoint and (_stands_for(first, second, exact) or _stands_for(second, first, exact)):
         return "holds numbers, dates or truth values as text, in a form that one file lacks"
     if not exact and _differ_in_case_or_spaces(first, second):
         return "has its words in another case or spacing in each file"
     return None
 
 
-def in_use(counts: Counter[Any]) -> set[Any]:
-    """Without the odd cell, which shows nothing of a file's conventions."""
+def common_kinds(counts: Counter[Any]) -> set[Any]:
+    """Without the rare ones, which show nothing of a file's conventions."""
     least = min(max(3, counts.total() / 100), max(counts.values(), default=0))
     return {kind for kind, count in counts.items() if count >= least}
 
 
-def _spells(one: Sample, other: Sample, exact: bool) -> bool:
+def _stands_for(one: Sample, other: Sample, exact: bool) -> bool:
     """Whether the texts of one side may stand for the values of the other."""
     texts = [value for value, _ in one if type(value) is str]
     kinds = {_form(value) for value, _ in other} - {None}
@@ -49,15 +48,15 @@ def _differ_in_case_or_spaces(first: Sample, second: Sample) -> bool:
     padded = []
     for sample, spellings in ((first, ours), (second, theirs)):
         words = [(value, count) for value, count in sample if type(value) is str]
-        padded.append(in_use(tally(words, lambda word: word != word.strip())))
+        padded.append(common_kinds(tally(words, lambda word: word != word.strip())))
         for word, count in words:
             spellings[folded(word)][word] += count
     rows = sum(
         min(ours[word].total(), theirs[word].total())
         for word in ours.keys() & theirs.keys()
-        if not in_use(ours[word]) & in_use(theirs[word])
+        if not common_kinds(ours[word]) & common_kinds(theirs[word])
     )
-    return rows >= FEW or (all(padded) and not padded[0] & padded[1])
+    return rows >= FEW_ROWS or (all(padded) and not padded[0] & padded[1])
 
 
 def _sample(side: Coded) -> Sample:

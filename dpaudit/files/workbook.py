@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import zipfile
 from typing import Any
 
@@ -47,7 +46,7 @@ def _rows(source: SourceFile) -> list[list[Any]]:
             f"the workbook has {len(filled)} sheets with cells. Hide or delete all but the table's."
         )
     if others:
-        logging.getLogger(__name__).warning("%s: read only the longest sheet.", source.path)
+        source.warn("read only the longest sheet.")
     source.check_shape(table.total_height + 1, table.total_width + 1)
     return table.to_python(skip_empty_area=False, preserve_errors=True)
 
