@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpaudit.errors import UsageError
-from dpaudit.files import bookkeeping, precision
 from dpaudit.files.cells import folded
 from dpaudit.files.columns import Cells, Coded, expanded, objects
+from dpaudit.files.comparison import bookkeeping, precision
+from dpaudit.files.comparison.spellings import MERGED, Comparison
+from dpaudit.files.comparison.styles import FEW_ROWS
 from dpaudit.files.names import UNNAMED, find_name, listed
 from dpaudit.files.recordings import Recording, read_recording
-from dpaudit.files.spellings import MERGED, Comparison
-from dpaudit.files.styles import FEW_ROWS
 
 Recordings = tuple[Recording, Recording]
 Sides = tuple[Cells, Cells]

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.errors import UsageError
-from dpaudit.files.binary import read_npy, read_parquet
 from dpaudit.files.cells import TRUTH
 from dpaudit.files.column_types import typed
 from dpaudit.files.columns import Columns
-from dpaudit.files.delimited import read_delimited
-from dpaudit.files.json_lines import read_json_lines
+from dpaudit.files.formats.binary import read_npy, read_parquet
+from dpaudit.files.formats.delimited import read_delimited
+from dpaudit.files.formats.json_lines import read_json_lines
+from dpaudit.files.formats.workbook import read_xlsx
 from dpaudit.files.names import find_name, with_names, without_data_in_names
 from dpaudit.files.source import SourceFile
-from dpaudit.files.workbook import read_xlsx
 
 _READERS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".dat", ".out", ""], read_delimited),

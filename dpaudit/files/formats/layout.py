@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dpaudit.files.cells import is_number, is_value
 from dpaudit.files.columns import expanded
-from dpaudit.files.parsing import ONE_COLUMN, Text
+from dpaudit.files.formats.parsing import ONE_COLUMN, Text
 
 _HEAD_ROWS = 1000
 _HEAD_BYTES = 2**18

@@ -6,7 +6,7 @@ from decimal import Decimal
 import numpy as np
 
 from dpaudit.files.columns import Cells, expanded
-from dpaudit.files.nested import as_json_types, leaves
+from dpaudit.files.comparison.nested import as_json_types, leaves
 
 MANY_VALUES = 32  # distinct values, above which outputs are taken for continuous
 _SAMPLE = 2048

@@ -10,9 +10,9 @@ import pandas as pd
 
 from dpaudit.files.cells import MISSING, NUMBER, decimal_marks, is_number
 from dpaudit.files.columns import Cells, Coded, Columns, expanded, rows_of
-from dpaudit.files.header import FirstRow, classify_first_row
-from dpaudit.files.layout import find_layout
-from dpaudit.files.parsing import Rows, Text
+from dpaudit.files.formats.header import FirstRow, classify_first_row
+from dpaudit.files.formats.layout import find_layout
+from dpaudit.files.formats.parsing import Rows, Text
 from dpaudit.files.source import SourceFile, blocks
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)

@@ -17,13 +17,13 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.errors import UsageError
-from dpaudit.files import precision, styles
 from dpaudit.files.cells import CODE, DATE, MAY_BE_VALUE, dates_by_format, shortest_iso, value_of
 from dpaudit.files.column_types import TextColumn
 from dpaudit.files.columns import ABSENT, Cells, Coded, Columns, Missing, cells_of, objects
-from dpaudit.files.nested import as_json_types, leaves, map_leaves
+from dpaudit.files.comparison import precision, styles
+from dpaudit.files.comparison.nested import as_json_types, leaves, map_leaves
+from dpaudit.files.comparison.styles import FEW_ROWS, common_kinds, tally
 from dpaudit.files.recordings import Recording
-from dpaudit.files.styles import FEW_ROWS, common_kinds, tally
 
 MERGED = (
     "That is taken for a matter of how they were saved. If the mechanism made the difference, "

@@ -6,8 +6,8 @@ import zipfile
 from typing import Any
 
 from dpaudit.files.columns import Columns
-from dpaudit.files.delimited import columns_of
-from dpaudit.files.parsing import Text
+from dpaudit.files.formats.delimited import columns_of
+from dpaudit.files.formats.parsing import Text
 from dpaudit.files.source import SourceFile
 
 _NOTE_ROWS = 10

@@ -1,0 +1,1 @@
+"""Tells differences in how two recordings were saved from differences in their outputs."""

@@ -1,0 +1,1 @@
+"""Reads each format into columns whose cells are still as the file has them."""
