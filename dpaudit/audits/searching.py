@@ -25,22 +25,22 @@ def search(rounds: Rounds) -> Summary:
     _examine(rounds, *first)
     stopping = EarlyStopping(rounds)
     _race(rounds, stopping)
-    field = proposals.contenders(race, arms=4, each=3)
-    if not field:
+    found = proposals.leading(race, arms=4, each=3)
+    if not found:
         raise rounds.too_few.to("search for an event")
     validated = 0
     stages = ((6, False), (3, True)) if budget.runs >= 20_000 and not source.recorded else ()
-    for entrants, real in stages:
-        validation = Validation(race, field, entrants, real=real)
-        inputs = len(validation.seats)
+    for most, real in stages:
+        validation = Validation(race, found, most, real=real)
+        inputs = len(validation.inputs)
         runs = min(budget.portion(0.0075) * min(inputs, 4), rounds.left // 8) // inputs
-        rounds.open_interim_look(field[0], dict.fromkeys(validation.seats, runs))
+        rounds.open_interim_look(found[0], dict.fromkeys(validation.inputs, runs))
         tallies = stopping.draw(validation.requests(runs))
         validated += min(sum(tally.runs for tally in each) for each in tallies)
-        field = validation.outcome(tallies)
-    if source.repeatable and budget.runs >= 2000 and field[0].learned_on != first:
-        source.examine(field[0].pair.first, 8)  # it may take another path on this input
-    return summarise(race, (field[0], *proposals.others(race, field)), validated)
+        found = validation.outcome(tallies)
+    if source.repeatable and budget.runs >= 2000 and found[0].learned_on != first:
+        source.examine(found[0].pair.first, 8)  # it may take another path on this input
+    return summarise(race, (found[0], *proposals.of_other_kinds(race, found)), validated)
 
 
 def _examine(rounds: Rounds, first: Input, second: Input) -> None:
@@ -63,7 +63,7 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
     race, source, budget, clock = rounds.race, rounds.source, rounds.budget, rounds.source.clock
     learn_from = partial(_learn_from, rounds, stopping)
     if rounds.spec.stop_early:
-        for step in strategy.hurried(race, budget.portion, lambda: source.drawn):
+        for step in strategy.small_rounds(race, budget.portion, lambda: source.drawn):
             learn_from(step)
     # A time that cannot give a pass is spent only while a violation is in sight.
     planned = power.Effort.planned(budget.runs, budget.alpha, one_pair=race.space.required == 1)
@@ -86,13 +86,13 @@ def _learn_from(
     rounds: Rounds, stopping: EarlyStopping, step: strategy.Step, *, look: bool = False
 ) -> None:
     race, source = rounds.race, rounds.source
-    leaders = proposals.contenders(race)[:1] if look else []
-    leaders += proposals.others(race, leaders) if look else []
+    leaders = proposals.leading(race)[:1] if look else []
+    leaders += proposals.of_other_kinds(race, leaders) if look else []
     if race.irregular and not source.positional:
         source.positional = True
         race.start_over()
     # Recorded outputs can run out on one side.
-    wanted = race.share_out(step.runs, step.only).items()
+    wanted = race.allocate(step.runs, step.only).items()
     sizes = {data: n for data, runs in wanted if (n := int(min(runs, source.available(data) / 2)))}
     for leader in leaders:
         rounds.open_interim_look(leader, sizes)

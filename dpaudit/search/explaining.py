@@ -7,7 +7,7 @@ import numpy as np
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.events import HUGE, Event, Linear, Steps
 from dpaudit.outputs.features import Derived, columns_of, compute, is_textual
-from dpaudit.outputs.wording import Wording, name_of
+from dpaudit.outputs.wording import Wording, axis_name
 from dpaudit.privacy.inputs import Input, Recipe
 from dpaudit.search.learners.study import share_raised
 from dpaudit.search.proposals import Proposal
@@ -89,9 +89,7 @@ def histogram(event: Event, samples: Samples, wording: Wording) -> Histogram:
     if len(edges) and (filled := np.flatnonzero(counted(inside))).size:
         in_event = in_event[filled[np.abs(np.arange(size)[:, None] - filled).argmin(axis=1)]]
     return Histogram(
-        axis=name_of(shown).replace("the lowest set bit", "log₂ of the lowest set bit")
-        if shown
-        else "score of the output",
+        axis=axis_name(shown) if shown else "score of the output",
         edges=tuple(edges.tolist()),
         labels=tuple(labels),
         shares=(first, second),

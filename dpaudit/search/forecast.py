@@ -13,7 +13,7 @@ from dpaudit.privacy.claims import Claim
 from dpaudit.stats.intervals import wilson
 
 _CONSERVATIVE = 2.5  # standard errors on each side, beyond which a lead is not noise
-_WARY = 1.6
+_CAUTIOUS = 1.6
 _SMOOTH = 1.5
 _OPTIMISTIC = 0.3
 _STRETCH_ERROR = 0.025  # relative, in a log-ratio inferred from a stretched one of 1
@@ -77,8 +77,8 @@ class ThresholdCounts:
         trials = 2 / (variance / stretch**2 * rates * (1 - rates)).mean(axis=0) + 0 * rates
         return ThresholdCounts(rates * trials, trials)
 
-    def doubted(self, stretch: int) -> "ThresholdCounts":
-        """With less weight, so that counts on a less stretched pair can overrule these."""
+    def downweighted(self, stretch: int) -> "ThresholdCounts":
+        """As fewer trials, so that counts on a less stretched pair can overrule these."""
         if stretch == 1:
             return self
         rates = self.rates
@@ -93,12 +93,12 @@ class Forecast(NamedTuple):
     value: float  # the bound to expect, allowing for the winner's curse
     optimistic: float  # the best bound if counts are taken nearly at face value
     noise: float  # what `value` allows for noise, about two standard errors
-    conservative: float  # what is beyond doubt, at the best threshold for that
+    conservative: float  # the best bound that survives the largest allowance for noise
     separation: float  # the largest z-score, which ranks events while all values are 0
     rung: int
     above: bool  # whether the event is the upper tail of the score
     swapped: bool  # whether high scores are likelier on the second input
-    bold_rung: int = 0  # the most hopeful threshold for that order of the inputs
+    optimistic_rung: int = 0  # the threshold of `optimistic`, for this order of the inputs
 
     def rank(self, merit: float) -> float:
         """Among near-equals prefer the simple: each 1% off merit costs an eighth of `noise`."""
@@ -109,8 +109,8 @@ class Forecast(NamedTuple):
 NOTHING = Forecast(0.0, 0.0, 0.0, 0.0, 0.0, 0, True, False)
 
 
-def trusted_ratio(p: Numbers, q: Numbers, trials: Numbers, scale: Numbers = None) -> Numbers:
-    """ln(p / q) shrunk by its noise and a prior of this scale, but only to what is sure."""
+def shrunk_log_ratio(p: Numbers, q: Numbers, trials: Numbers, scale: Numbers = None) -> Numbers:
+    """ln(p / q), shrunk by a normal prior of this scale, but not below its lower limit."""
     conservative = np.log(
         wilson(p, trials[0], -_CONSERVATIVE) / wilson(q, trials[1], _CONSERVATIVE)
     )
@@ -134,25 +134,25 @@ class BoundForecaster:
         p, q, trials = counts.four_ways()
         pooled = (p * trials[0] + q * trials[1]) / trials.sum(axis=0)
         scores = (p - q) / np.sqrt((pooled * (1 - pooled) + 1e-300) * (1 / trials).sum(axis=0))
-        shrunk = np.maximum(p * np.exp(-trusted_ratio(p, q, trials)), q)
-        caution = np.array([_OPTIMISTIC, _WARY, _CONSERVATIVE])[:, None, None]
-        optimistic, wary, conservative = self.bound(
+        shrunk = np.maximum(p * np.exp(-shrunk_log_ratio(p, q, trials)), q)
+        caution = np.array([_OPTIMISTIC, _CAUTIOUS, _CONSERVATIVE])[:, None, None]
+        optimistic, cautious, conservative = self.bound(
             p, np.array([shrunk, shrunk, q]), trials, caution
         )
-        values = np.maximum(wary, conservative)
+        values = np.maximum(cautious, conservative)
         ranking = values + 1e-9 * scores
         at = np.unravel_index(ranking.argmax(), ranking.shape)
         way = int(at[0])
         return Forecast(
             value=float(values[at]),
             optimistic=float(max(optimistic.max(), values[at])),
-            noise=float(min(optimistic[at] - wary[at], values[at] / 2, 0.1 + values[at] / 50)),
+            noise=float(min(optimistic[at] - cautious[at], values[at] / 2, 0.1 + values[at] / 50)),
             conservative=float(conservative.max()),
             separation=float(scores.max()),
             rung=int(at[1]),
             above=way % 2 == 0,
             swapped=way >= 2,
-            bold_rung=int(optimistic.reshape(2, 2, -1)[way // 2].max(axis=0).argmax()),
+            optimistic_rung=int(optimistic.reshape(2, 2, -1)[way // 2].max(axis=0).argmax()),
         )
 
     def quickest(
@@ -170,7 +170,7 @@ class BoundForecaster:
         return sizes[enough[0]].item(), forecast
 
     def refutes(self, p: float, q: float, runs: int, z: float) -> bool:
-        """Whether an event with these rates, or its complement, would from so many runs a side."""
+        """Whether these rates or their complements would refute the claim in `runs` a side."""
         p_low, q_high = (
             wilson(np.array([p, 1 - q]), runs, -z),
             wilson(np.array([q, 1 - p]), runs, z),

@@ -11,7 +11,7 @@ from dpaudit.outputs.events import Linear
 from dpaudit.privacy.inputs import Input, Kind, Pair
 from dpaudit.search.forecast import NOTHING, BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners.candidates import Candidate
-from dpaudit.search.race import Arm, Lane, Race
+from dpaudit.search.race import Arm, Group, Race
 from dpaudit.stats.intervals import wilson
 from dpaudit.stats.tallies import Ladder
 
@@ -66,7 +66,7 @@ class Proposal:
         return Ladder(self.candidate.score, tuple(self.candidate.thresholds[list(rungs)].tolist()))
 
     def weighted_rungs(self) -> dict[int, float]:
-        """The main threshold, hedges beside it, and some for the trade-off curve; shares of α."""
+        """The main threshold, those beside it and some for the trade-off curve, as shares of α."""
         main, count = self.forecast.rung, len(self.candidate.thresholds)
         nearby = {main + step for step in _NEARBY if 0 <= main + step < count}
         reached = self.rates.mean(axis=0)
@@ -75,7 +75,9 @@ class Proposal:
         weights |= {rung: 0.22 / len(nearby) for rung in nearby}
         weights |= {rung: 0.08 / len(spread) for rung in spread}
         # A rare event with too few hits to lead may still be the real leak.
-        weights[self.forecast.bold_rung] = max(weights.get(self.forecast.bold_rung, 0), 0.04)
+        weights[self.forecast.optimistic_rung] = max(
+            weights.get(self.forecast.optimistic_rung, 0), 0.04
+        )
         return {rung: weights[rung] / sum(weights.values()) for rung in sorted(weights)}
 
     def bound_after(
@@ -110,28 +112,28 @@ def _proposal(race: Race, kind: Kind, arm: Arm, candidate: Candidate) -> Proposa
     return Proposal(kind, arm, candidate, (first, second), real, arm.stretch)
 
 
-def contenders(race: Race, arms: int = 1, each: int = 1) -> list[Proposal]:
+def leading(race: Race, arms: int = 1, each: int = 1) -> list[Proposal]:
     """The best events on values from the leading arms, best first."""
-    lanes: tuple[Lane, ...] = ("values", "stretched")
+    groups: tuple[Group, ...] = ("values", "stretched")
     found = [
         _proposal(race, "values", arm, candidate)
-        for lane in lanes
-        for arm in dict.fromkeys(race.ranked(lane)[:arms] + race.plainest(lane)[: arms - 1])
+        for group in groups
+        for arm in dict.fromkeys(race.ranked(group)[:arms] + race.simplest(group)[: arms - 1])
         for candidate in arm.values[:each]
         if all(map(race.held, arm.inputs))
     ]
     return best_first(found) or _placeholder(race)
 
 
-def best_first(field: list[Proposal]) -> list[Proposal]:
+def best_first(proposals: list[Proposal]) -> list[Proposal]:
     """A simpler pair takes the lead if it gives up no more than the noise, and at most 3%."""
-    field = sorted(field, key=Proposal.rank, reverse=True)
-    if field and (best := field[0].forecast).value > 0:
+    found = sorted(proposals, key=Proposal.rank, reverse=True)
+    if found and (best := found[0].forecast).value > 0:
         enough = best.value - min(1.5 * best.noise, 0.03 * best.value)
-        equals = [each for each in field if each.forecast.value >= enough]
-        plainest = min(equals, key=lambda each: each.arm.option.size + 1e9 * each.arm.refused)
-        field.sort(key=lambda each: each is not plainest)
-    return field
+        equals = [each for each in found if each.forecast.value >= enough]
+        simplest = min(equals, key=lambda each: each.arm.option.size + 1e9 * each.arm.refused)
+        found.sort(key=lambda each: each is not simplest)
+    return found
 
 
 def _placeholder(race: Race) -> list[Proposal]:
@@ -155,18 +157,18 @@ def _placeholder(race: Race) -> list[Proposal]:
     return []
 
 
-def others(race: Race, on_values: Sequence[Proposal]) -> list[Proposal]:
-    """The other kinds, which cost runs and α only where the search saw something."""
+def of_other_kinds(race: Race, on_values: Sequence[Proposal]) -> list[Proposal]:
+    """Events on edge inputs and on low bits, where they promise enough to be worth runs and α."""
     found = []
-    rival = on_values[0].forecast if on_values else NOTHING
+    main = on_values[0].forecast if on_values else NOTHING
     limit = race.forecaster.claim.limit
     for arm in race.ranked("edge-inputs")[:1]:
         for candidate in arm.values[:1]:
             edge, forecast = _proposal(race, "edge-inputs", arm, candidate), candidate.forecast
-            worse = forecast.value > 1.1 * rival.optimistic and forecast.conservative > 0
-            decisive = forecast.value > max(limit, rival.optimistic) and limit >= rival.value
-            hopeful = forecast.optimistic > 1.5 * max(limit, rival.optimistic)
-            if worse or decisive or hopeful or (edge.one_sided and forecast.conservative > limit):
+            worse = forecast.value > 1.1 * main.optimistic and forecast.conservative > 0
+            decisive = forecast.value > max(limit, main.optimistic) and limit >= main.value
+            promising = forecast.optimistic > 1.5 * max(limit, main.optimistic)
+            if worse or decisive or promising or (edge.one_sided and forecast.conservative > limit):
                 found.append(edge)
     for arm in race.ranked("float-bits")[:1]:
         forecast = arm.bits[0].forecast
@@ -180,11 +182,11 @@ def others(race: Race, on_values: Sequence[Proposal]) -> list[Proposal]:
 
 def quickest(race: Race, z: float, ignored: Sequence[str]) -> tuple[float, Proposal | None]:
     """The event that would refute the claim from the fewest runs a side, and those runs."""
-    field = contenders(race, each=4)
+    found = leading(race, each=4)
     # The more pairs there are, the larger the lead that one has by chance.
     separation = _SEPARATION + math.sqrt(2 * math.log(len(race.arms)))
     best: tuple[float, Proposal | None] = math.inf, None
-    for proposal in (*field, *others(race, field)):
+    for proposal in (*found, *of_other_kinds(race, found)):
         counts = proposal.candidate.counts.smoothed()
         if proposal.kind in ignored or proposal.forecast.separation < separation:
             continue

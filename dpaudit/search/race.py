@@ -17,11 +17,12 @@ from dpaudit.search.forecast import BoundForecaster
 from dpaudit.search.learners import candidates, rounding
 from dpaudit.search.learners.candidates import Candidate, SkippedLearners
 from dpaudit.search.learners.study import Study, share_raised
-from dpaudit.search.pairs import rivals
+from dpaudit.search.pairs import distances
 from dpaudit.search.pairs.spaces import Option, Space
 from dpaudit.stats import independence
 
-Lane: TypeAlias = Literal["values", "stretched", "edge-inputs", "float-bits"]
+# Arms compete within a group. That of "float-bits" is the real pairs, ranked by other events.
+Group: TypeAlias = Literal["values", "stretched", "edge-inputs", "float-bits"]
 _CELLS_AN_INPUT = 2**21  # what is kept for learning: memory does not grow with the budget
 _RUNS_AN_INPUT = 2**18
 _CELLS_A_ROUND = 2**24
@@ -29,7 +30,7 @@ _RUNS_A_ROUND = 2**21
 _RUNS_FOR_BITS = 2**12  # leaks through low bits are gross: more runs go only to one that shows
 _MOST_COLUMNS_ADDED = 2048
 _DARING = 0.6
-_TEACHERS = 3  # in each lane and round, the pairs that try every learner
+_TEACHERS = 3  # in each group and round, the pairs that try every learner
 
 
 @dataclass(eq=False)
@@ -37,14 +38,16 @@ class Arm:
     """An option, the inputs that it learns from, and the events found so far, best first."""
 
     option: Option
-    lane: Lane
+    group: Group
     inputs: tuple[Input, Input]
     stretch: int = 1
     values: list[Candidate] = field(default_factory=list)
     bits: list[Candidate] = field(default_factory=list)
-    borrowed: list[Candidate] = field(default_factory=list)
+    transferred: list[Candidate] = field(default_factory=list)
     refused: bool = False  # every run on both inputs raised
-    novel: bool = False  # part of the output has varied on one input and never on the other
+    constant_on_one_side: bool = (
+        False  # part of the output has varied on one input and never on the other
+    )
     strength: float = 0.0
     studied: tuple[int, bool] = (0, False)  # runs, and whether thoroughly
 
@@ -52,8 +55,8 @@ class Arm:
     def scale(self) -> float:
         return max(map(rounding.scale_of, self.inputs))
 
-    def candidates(self, lane: Lane) -> list[Candidate]:
-        return self.bits if lane == "float-bits" else self.values
+    def candidates(self, group: Group) -> list[Candidate]:
+        return self.bits if group == "float-bits" else self.values
 
     @property
     def simplicity(self) -> float:
@@ -69,21 +72,18 @@ class Arm:
         """Low bits also tell a number's size, so they must show clearly more than its value."""
         return bool(self.bits) and self.bits[0].forecast.value > 1.15 * self.optimistic
 
-    def promise(self, lane: Lane) -> float:
-        """More hopeful than a final choice, so that a pair with few runs gets its chance."""
-        if not (found := self.candidates(lane)):
+    def priority(self, group: Group) -> float:
+        """More optimistic than a forecast, so that a pair with few runs is not dropped early."""
+        if not (found := self.candidates(group)):
             return -1.0
         best = found[0].forecast
         rank = best.rank(found[0].merit) * self.simplicity
         return rank + (best.optimistic - best.value) * _DARING + 1e-6 * best.separation
 
-    def apartness(self, lane: Lane) -> float:
+    def separability(self, group: Group) -> float:
         """From 0 for samples that are alike to 1 for those that one event separates."""
-        found = self.candidates(lane)
+        found = self.candidates(group)
         return max((c.forecast.separation for c in found), default=0) ** 2 / max(self.studied[0], 1)
-
-    def standing(self, lane: Lane) -> tuple[bool, float]:
-        return lane != "float-bits" or self.leaks_through_bits, self.promise(lane)
 
 
 class Race:
@@ -92,7 +92,7 @@ class Race:
     ) -> None:
         self.space, self.forecaster = space, forecaster
         self.arms: list[Arm] = []
-        self.retired: list[Arm] = []
+        self.eliminated: list[Arm] = []
         self.samples: dict[Input, Outputs] = {}
         self.width = 1
         self.drifting: dict[str, None] = {}  # columns that depend on when a run was made
@@ -115,16 +115,16 @@ class Race:
 
     def enter(self, option: Option, stretch: int = 1) -> bool:
         """Whether the option was new, and could be stretched if that was asked."""
-        lane: Lane = option.pair.kind
+        group: Group = option.pair.kind
         inputs = option.pair.inputs
         if stretch > 1:
             if (stretched := self.space.stretched(option, stretch)) is None:
                 return False
-            lane, (option, inputs, stretch) = "stretched", stretched
+            group, (option, inputs, stretch) = "stretched", stretched
         if (frozenset(inputs), stretch) in self._entered or inputs[0] == inputs[1]:
             return False
         self._entered.add((frozenset(inputs), stretch))
-        self.arms.append(Arm(option, lane, inputs, stretch))
+        self.arms.append(Arm(option, group, inputs, stretch))
         return True
 
     def enter_some(self, options: Iterable[Option], count: int, stretch: int = 1) -> None:
@@ -142,8 +142,8 @@ class Race:
         self.enter_some(self._edge_options, math.ceil(count / 4))
         self._pool += self.space.pool(pool, self._rng) if pool > 2 else []
 
-    def vary(self, lane: Lane, count: int) -> None:
-        for leader in self.ranked(lane)[:1]:
+    def vary(self, group: Group, count: int) -> None:
+        for leader in self.ranked(group)[:1]:
             self.enter_some(self.space.moves(leader.option, self._rng), count, leader.stretch)
 
     def restretch(self, stretch: int) -> None:
@@ -154,47 +154,56 @@ class Race:
                 self.arms.remove(arm)
 
     def promote(self, count: int) -> None:
-        """Give the best stretched pairs runs on their real inputs, and lend those their scores."""
+        """Give the best stretched pairs runs on their real inputs, and transfer their scores."""
         for arm in self.ranked("stretched")[:count]:
-            twins = [other for other in self.ranked("values") if other.option.key == arm.option.key]
-            if not twins:
+            unstretched = [
+                other for other in self.ranked("values") if other.option.key == arm.option.key
+            ]
+            if not unstretched:
                 self._entered.discard((arm.option.key, 1))
                 self.enter(arm.option)
-            twin = twins[0] if twins else self.arms[-1]
+            real = unstretched[0] if unstretched else self.arms[-1]
             # Where there are many weights to learn, any stretched score beats a real one.
             linear = [each for each in arm.values if isinstance(each.score, Linear)]
-            twin.borrowed = (
+            real.transferred = (
                 arm.values[:1] + sorted(linear, key=lambda c: -len(c.score.features))[:2]
             )
 
-    def ranked(self, lane: Lane) -> list[Arm]:
-        if lane == "float-bits":
+    def ranked(self, group: Group) -> list[Arm]:
+        if group == "float-bits":
             arms = [arm for arm in self.arms if arm.bits]
-        else:
-            arms = [arm for arm in self.arms if arm.lane == lane]
-        return sorted(arms, key=lambda arm: arm.standing(lane), reverse=True)
+            return sorted(arms, key=lambda arm: (not arm.leaks_through_bits, -arm.priority(group)))
+        arms = [arm for arm in self.arms if arm.group == group]
+        return sorted(arms, key=lambda arm: -arm.priority(group))
 
-    def narrow(self, keep: Mapping[Lane, int]) -> None:
-        kept = {arm for lane, count in keep.items() for arm in self.ranked(lane)[:count]}
+    def narrow(self, keep: Mapping[Group, int]) -> None:
+        kept = {arm for group, count in keep.items() for arm in self.ranked(group)[:count]}
         kept |= {
-            arm for lane in ("values", "stretched") if keep[lane] > 1 for arm in self.plainest(lane)
+            arm
+            for group in ("values", "stretched")
+            if keep[group] > 1
+            for arm in self.simplest(group)
         }
         # From few runs, how far apart two samples lie is a steadier guide than any one event.
-        apart = sorted(self.ranked("values"), key=lambda arm: -arm.apartness("values"))
+        apart = sorted(self.ranked("values"), key=lambda arm: -arm.separability("values"))
         kept.update(apart[: keep["values"] * 2 // 3])
-        # One or two such runs prove nothing yet, but they are how a rare giveaway first shows.
-        novel = [arm for arm in self.ranked("values") + self.ranked("edge-inputs") if arm.novel]
-        kept.update(novel[: max(keep.values()) // 4 + 1])
+        # One or two unusual runs prove nothing yet, but they are how a rare leak first shows.
+        unusual = [
+            arm
+            for arm in self.ranked("values") + self.ranked("edge-inputs")
+            if arm.constant_on_one_side
+        ]
+        kept.update(unusual[: max(keep.values()) // 4 + 1])
         for arm in self.arms:
             if arm not in kept:
                 arm.values, arm.bits = arm.values[:1], arm.bits[:1]
-                self.retired.append(arm)
+                self.eliminated.append(arm)
         self.arms = [arm for arm in self.arms if arm in kept]
         self.samples = {data: self.samples[data] for data in self._inputs() if data in self.samples}
 
-    def plainest(self, lane: Lane) -> list[Arm]:
+    def simplest(self, group: Group) -> list[Arm]:
         """The simplest pair that may leak as much as the leader: the witness may shrink to it."""
-        ranked = [arm for arm in self.ranked(lane) if arm.values]
+        ranked = [arm for arm in self.ranked(group) if arm.values]
         equals = [
             arm
             for arm in ranked
@@ -222,7 +231,7 @@ class Race:
     def held(self, data: Input) -> int:
         return self.samples[data].size if data in self.samples else 0
 
-    def share_out(self, runs: int, only: Sequence[Arm] = ()) -> dict[Input, int]:
+    def allocate(self, runs: int, only: Sequence[Arm] = ()) -> dict[Input, int]:
         """Runs for each input, most to those that have fewest, so that pairs compare fairly."""
         inputs = list(dict.fromkeys(d for arm in only for d in arm.inputs)) or self._inputs()
         held = np.array([0 if data in self._stale else self.held(data) for data in inputs])
@@ -265,17 +274,19 @@ class Race:
         """Update every arm. If `thorough`, the leaders also get the slow learners."""
         pooled = {data: self.samples[data] for data in self._inputs() if self.held(data)}
         if self._pool and len(pooled) > 2:
-            pairs, outlying = rivals.most_unlike(pooled, int(np.clip(len(self.arms) // 2, 4, 12)))
+            pairs, outlying = distances.most_unlike(
+                pooled, int(np.clip(len(self.arms) // 2, 4, 12))
+            )
             for first, second in pairs:
                 self.enter(self.space.between(first, second))
-            self._pool = outlying[: len(self._pool) // 6]  # they race on, as the pairs do
-        lanes: tuple[Lane, ...] = ("values", "stretched", "edge-inputs")
-        for lane in lanes:
-            arms = self.ranked(lane)
+            self._pool = outlying[: len(self._pool) // 6]  # the pool is narrowed like the pairs
+        groups: tuple[Group, ...] = ("values", "stretched", "edge-inputs")
+        for group in groups:
+            arms = self.ranked(group)
             self._study(arms[:_TEACHERS], SkippedLearners())
-            taught = [(arm.values, arm.strength) for arm in arms[:_TEACHERS]]
-            self._study(arms[_TEACHERS:], candidates.learners_to_skip(taught))
-        leaders = [arm for lane in lanes[:2] for arm in self.ranked(lane)[:thorough]]
+            pilots = [(arm.values, arm.strength) for arm in arms[:_TEACHERS]]
+            self._study(arms[_TEACHERS:], candidates.learners_to_skip(pilots))
+        leaders = [arm for group in groups[:2] for arm in self.ranked(group)[:thorough]]
         self._study(leaders, SkippedLearners(), thorough=True)
 
     def _study(
@@ -305,20 +316,20 @@ class Race:
             self.stretch = max(self.stretch, arm.stretch)
             if len(study.columns) or (len(study.floats) and self.only_rounding is None):
                 self.only_rounding = not len(study.columns)
-            arm.novel, arm.strength = study.lopsided, study.strength
+            arm.constant_on_one_side, arm.strength = study.constant_on_one_side, study.strength
             if sum(sizes) > 1.1 * arm.studied[0]:
                 arm.values = candidates.on_values(study, self.forecaster, skipped_learners)
-                arm.values = candidates.with_borrowed(
-                    arm.values, arm.borrowed, study, self.forecaster
+                arm.values = candidates.with_transferred(
+                    arm.values, arm.transferred, study, self.forecaster
                 )
-                if self._bits and arm.lane == "values":
+                if self._bits and arm.group == "values":
                     self._study_bits(arm, study)
             if thorough:
                 arm.values = candidates.with_trees(arm.values, study, self.forecaster)
         arm.studied = sum(sizes), thorough
 
     def _has_a_leader(self) -> bool:
-        return any(arm.values for arm in self.arms if arm.lane == "values")
+        return any(arm.values for arm in self.arms if arm.group == "values")
 
     def _study_bits(self, arm: Arm, study: Study) -> None:
         first, second = (sample.select(slice(_RUNS_FOR_BITS)) for sample in study.samples)

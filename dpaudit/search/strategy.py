@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dpaudit.search import proposals
-from dpaudit.search.race import Arm, Lane, Race
+from dpaudit.search.race import Arm, Group, Race
 
 Portion = Callable[[float], int]  # from a share of the budget to a number of runs
-_VALUE_LANES: tuple[Lane, ...] = ("values", "stretched")
+_VALUE_GROUPS: tuple[Group, ...] = ("values", "stretched")
 _RUNS_A_PAIR = 32  # fewer would not show even a gross leak
 _CLOSER_LOOKS = (4, 8, 14)  # runs a side
 _NEARLY_APART = 0.7
@@ -25,74 +25,76 @@ class Step(NamedTuple):
     only: Sequence[Arm] = ()  # the arms that get the runs, if not all
 
 
-def hurried(race: Race, portion: Portion, drawn: Callable[[], int]) -> Iterator[Step]:
+def small_rounds(race: Race, portion: Portion, drawn: Callable[[], int]) -> Iterator[Step]:
     """Small rounds first, so that a gross leak can end the audit at once."""
     runs = 48
     while drawn() + runs < portion(0.06):
-        race.narrow(_keeping(race, math.ceil(len(race.arms) / 2), edges=2))
+        race.narrow(_to_keep(race, math.ceil(len(race.arms) / 2), edges=2))
         race.widen(int(min(runs**0.4, 24)))
         if len(race.arms) == 1:
             runs = max(40 - drawn(), drawn() // 4)
         yield Step(runs)
         for _ in range(2):
-            if len(race.arms) > 1 and (glaring := _glaring(race)):
-                yield Step(max(runs // 3, 32), only=glaring)
+            if len(race.arms) > 1 and (separated := _nearly_separated(race)):
+                yield Step(max(runs // 3, 32), only=separated)
         runs *= 2 if runs < 2000 else 3
 
 
-def _glaring(race: Race) -> list[Arm]:
-    """The pair whose two samples are nearly apart, if there is one. It deserves a closer look."""
-    lanes: tuple[Lane, ...] = ("values", "edge-inputs", "float-bits")
-    apart = {arm: arm.apartness(lane) for lane in lanes for arm in race.ranked(lane)[:1]}
+def _nearly_separated(race: Race) -> list[Arm]:
+    """The pair whose two samples hardly overlap, if there is one. It gets more runs at once."""
+    groups: tuple[Group, ...] = ("values", "edge-inputs", "float-bits")
+    apart = {arm: arm.separability(group) for group in groups for arm in race.ranked(group)[:1]}
     return [max(apart, key=apart.__getitem__)] if max(apart.values(), default=0) > 0.5 else []
 
 
 def promises_violation(race: Race, learn_from: Callable[[Step], None]) -> bool:
     """Whether a budget that is too small for a pass might still refute the claim."""
-    lanes: tuple[Lane, ...] = ("values", "edge-inputs", "float-bits", "stretched")
-    leaders = [(arm, lane) for lane in lanes for arm in race.ranked(lane)[:1]]
-    found = (best for arm, lane in leaders for best in arm.candidates(lane)[:1])
+    groups: tuple[Group, ...] = ("values", "edge-inputs", "float-bits", "stretched")
+    leaders = [(arm, group) for group in groups for arm in race.ranked(group)[:1]]
+    found = (best for arm, group in leaders for best in arm.candidates(group)[:1])
     if any(best.forecast.optimistic > race.forecaster.claim.limit for best in found):
         return True
     # A few runs forecast nothing, but those of a gross leak stay apart as more are made.
-    arm, lane = max(leaders, key=lambda each: each[0].apartness(each[1]) * (each[1] != "stretched"))
+    arm, group = max(
+        leaders, key=lambda each: each[0].separability(each[1]) * (each[1] != "stretched")
+    )
     for runs in _CLOSER_LOOKS:
         if (missing := 2 * runs - sum(map(race.held, arm.inputs))) > 0:
             learn_from(Step(missing + 2, only=[arm]))
         unstudied = arm.studied[0] < 1.7 * runs  # the time ran out
-        if unstudied or arm.apartness(lane) < _NEARLY_APART:
+        if unstudied or arm.separability(group) < _NEARLY_APART:
             return False
     return True
 
 
 def search(race: Race, portion: Portion) -> Iterator[Step]:
-    """Scout many pairs, then halve them while varying the best."""
-    scouting = min(portion(0.035), race.most_a_round)
-    count = int(np.clip(scouting**0.4, 2, 72))
+    """Screen many pairs, then halve them while varying the best."""
+    screening = min(portion(0.035), race.most_a_round)
+    count = int(np.clip(screening**0.4, 2, 72))
     given = min(race.space.required, portion(0.1) // _RUNS_A_PAIR)
-    scouting = max(scouting, given * _RUNS_A_PAIR)
-    race.widen(max(count, given), pool=min(scouting // 48, 2048 if race.width < 16 else 512))
-    yield Step(scouting)
-    if len(race.arms) + len(race.retired) > 1:
-        _after_scouting(race, count)
+    screening = max(screening, given * _RUNS_A_PAIR)
+    race.widen(max(count, given), pool=min(screening // 48, 2048 if race.width < 16 else 512))
+    yield Step(screening)
+    if len(race.arms) + len(race.eliminated) > 1:
+        _after_screening(race, count)
         yield Step(portion(0.045))
         # Memory caps what a round can keep, so a large budget buys more rounds instead.
         turns = int(np.clip(portion(0.06) / race.most_a_round, 2, 4))
         for turn in range(turns):
             _refine(race, max(2, count // (8 if turn == 0 else 18)), max(4, count // 8), turn == 0)
             yield Step(portion(0.06) // turns)
-        race.narrow(_keeping(race, 3 if count > 20 else 2))
+        race.narrow(_to_keep(race, 3 if count > 20 else 2))
         race.promote(1 if race.width <= 64 else 2)
     yield Step(portion(0.035), thorough=True)
 
 
-def _keeping(race: Race, count: int, edges: int = 1) -> dict[Lane, int]:
-    """The lane that is behind keeps one pair, in case the other is misled."""
-    plain, stretched = (race.ranked(lane)[:1] for lane in _VALUE_LANES)
-    # Real pairs' counts are far noisier, so their hopes say little.
-    seen = max((c.forecast.value for arm in plain for c in arm.values[:1]), default=0.0)
+def _to_keep(race: Race, count: int, edges: int = 1) -> dict[Group, int]:
+    """Pairs to keep in each group. The one that is behind keeps one, in case its rank is noise."""
+    real, stretched = (race.ranked(group)[:1] for group in _VALUE_GROUPS)
+    # Real pairs' counts are far noisier, so their optimistic forecasts say little.
+    seen = max((c.forecast.value for arm in real for c in arm.values[:1]), default=0.0)
     conservative = max(
-        (c.forecast.conservative for arm in plain for c in arm.values[:1]), default=0.0
+        (c.forecast.conservative for arm in real for c in arm.values[:1]), default=0.0
     )
     inferred = stretched[0].optimistic if stretched else 0.0
     return {
@@ -104,7 +106,7 @@ def _keeping(race: Race, count: int, edges: int = 1) -> dict[Lane, int]:
 
 
 def _stretch_for(race: Race, bound: float) -> int:
-    """The odd number of steps that makes this leak plain, so that the real pair is central."""
+    """The number of steps that makes this leak easy to see. Odd, so the real pair is central."""
     claim = race.forecaster.claim
     # A curve is quoted far out in its tail, where ε is about four times the usual privacy loss.
     loss = claim.shift(bound) / (4 if claim.leak(0) is None else 1)
@@ -116,7 +118,7 @@ def _least_stretch(race: Race) -> int:
     return 7 if race.width > 64 else 1
 
 
-def _after_scouting(race: Race, count: int) -> None:
+def _after_screening(race: Race, count: int) -> None:
     ranked, claim = race.ranked("values"), race.forecaster.claim
     seen = ranked[0].values[0].forecast.conservative if ranked[0].values else 0.0
     stretch = min(_stretch_for(race, 1.2 * seen), max(_stretch_for(race, claim.limit), 9))
@@ -125,24 +127,24 @@ def _after_scouting(race: Race, count: int) -> None:
     if stretch > 1:
         race.enter_some((arm.option for arm in ranked[: count // 8]), count, stretch)
         race.enter_some(race.space.options(), count // 2, stretch)
-    plain = max(2, count // (24 if len(race.arms) > before else 3))
+    real = max(2, count // (24 if len(race.arms) > before else 3))
     edges = max(2, count // 24)
-    race.narrow({"values": plain, "stretched": count, "edge-inputs": edges, "float-bits": 2})
+    race.narrow({"values": real, "stretched": count, "edge-inputs": edges, "float-bits": 2})
     if seen == 0:
         race.widen(count // 6)
 
 
 def _refine(race: Race, count: int, moves: int, restretch: bool) -> None:
-    keep = _keeping(race, count)
+    keep = _to_keep(race, count)
     race.narrow(keep)
     if restretch and keep["stretched"] == count and (stretched := race.ranked("stretched")):
         # The first stretch was a guess. Now the size of the leak is known.
         stretch = min(_stretch_for(race, stretched[0].optimistic), 4 * stretched[0].stretch - 1)
         if not 0.25 < stretch / stretched[0].stretch < 1.6:
             race.restretch(max(stretch, _least_stretch(race), 3))
-    leaders = proposals.contenders(race)
-    if any(each.kind == "edge-inputs" for each in proposals.others(race, leaders)):
+    leaders = proposals.leading(race)
+    if any(each.kind == "edge-inputs" for each in proposals.of_other_kinds(race, leaders)):
         race.vary("edge-inputs", 2)
-    lanes = [lane for lane in _VALUE_LANES if keep[lane] == count and race.ranked(lane)]
-    for lane in lanes:
-        race.vary(lane, moves // len(lanes))
+    groups = [group for group in _VALUE_GROUPS if keep[group] == count and race.ranked(group)]
+    for group in groups:
+        race.vary(group, moves // len(groups))

@@ -37,7 +37,7 @@ class Summary:
 
 def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0) -> Summary:
     """`validated` is the runs a side on which the chosen events were compared again."""
-    arms = [arm for arm in race.retired + race.arms if arm.studied[0]]
+    arms = [arm for arm in race.eliminated + race.arms if arm.studied[0]]
     tried = []
     for arm in sorted(arms, key=lambda arm: arm.optimistic):
         tried.append(Tried(arm.option.pair, arm.studied[0], arm.optimistic))

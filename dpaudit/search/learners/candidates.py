@@ -77,7 +77,7 @@ def _ranked(
 
 
 class SkippedLearners(NamedTuple):
-    """What a round's first pairs showed, so that the others can skip learners that lost."""
+    """The learners that lost on a round's pilot pairs, and that its other pairs can skip."""
 
     losers: frozenset[str] = frozenset()
     strength: float = 0.0  # a pair that stands out more may leak in another way
@@ -94,7 +94,7 @@ def on_values(
     )
     found = [
         replace(each, family=family)
-        for family, learner in _FAMILIES.items()
+        for family, learner in LEARNERS.items()
         if family not in skipped
         for each in _ranked(learner(study), forecaster, study.stretch)
     ]
@@ -102,24 +102,25 @@ def on_values(
 
 
 def learners_to_skip(studied: Sequence[tuple[list[Candidate], float]]) -> SkippedLearners:
-    """From the candidates and the strength of some pairs. Only a clear leak teaches anything."""
+    """From the candidates and strength of each pilot pair. Without a clear leak, none lost."""
     clear = [found for found, _ in studied if found and found[0].forecast.conservative > 0]
     if not clear:
         return SkippedLearners()
     useful = {
         c.family for found in clear for c in found if c.forecast.optimistic > 0.9 * found[0].rank
     }
-    losers = set(_FAMILIES) - useful - {"alone"}
+    losers = set(LEARNERS) - useful - {"thresholds", "periodic", "equalities"}
     return SkippedLearners(frozenset(losers), max(strength for _, strength in studied))
 
 
-def with_borrowed(
-    found: list[Candidate], borrowed: list[Candidate], study: Study, forecaster: BoundForecaster
+def with_transferred(
+    found: list[Candidate], transferred: list[Candidate], study: Study, forecaster: BoundForecaster
 ) -> list[Candidate]:
-    """The same, with scores that were learned on other inputs, for which every run is fresh."""
+    """Add scores learned on other inputs, for which every run is fresh. Return all, best first."""
     first, second = study.samples
     tried = (
-        Learned(c.score, (c.score(first), c.score(second)), c.tolerance, c.merit) for c in borrowed
+        Learned(c.score, (c.score(first), c.score(second)), c.tolerance, c.merit)
+        for c in transferred
     )
     return sorted(found + _ranked(tried, forecaster, 1), key=lambda each: -each.rank)
 
@@ -127,7 +128,7 @@ def with_borrowed(
 def with_trees(
     found: list[Candidate], study: Study, forecaster: BoundForecaster
 ) -> list[Candidate]:
-    """The same, with the slow learners' events among them."""
+    """Add events from the tree learners, and return all candidates, best first."""
     if len(study.columns) < 2 or min(study.columns.splits) < 100:
         return found
     table = _together(study.shortlist, _derived(study)).shortlist(16)
@@ -139,16 +140,18 @@ def with_trees(
     return sorted(found + added, key=lambda each: -each.rank)
 
 
-def _shows(study: Study) -> bool:
+def _has_signal(study: Study) -> bool:
     """Most pairs of a large race show nothing, and the costly learners would find only noise."""
     table = study.shortlist
     too_few_to_tell = len(table) == 1 and min(table.splits) < 300
     return too_few_to_tell or study.strength > 2
 
 
-def _alone(study: Study) -> Iterator[Learned]:
-    yield from single.learn(study.shortlist, most=3 if _shows(study) else 1)
-    yield from single.periodic(study)
+def _thresholds(study: Study) -> Iterator[Learned]:
+    return single.learn(study.shortlist, most=3 if _has_signal(study) else 1)
+
+
+def _equalities(study: Study) -> Iterator[Learned]:
     if matches := _matches(study):
         equal = study.derive(matches)
         yield from single.learn(equal, most=1)
@@ -156,17 +159,17 @@ def _alone(study: Study) -> Iterator[Learned]:
 
 
 def _shapes(study: Study) -> Iterator[Learned]:
-    if _shows(study):
+    if _has_signal(study):
         yield from single.shapes(study.shortlist)
 
 
 def _additive(study: Study) -> Iterator[Learned]:
-    if _shows(study):
+    if _has_signal(study):
         yield from joint.additive(study.shortlist)
 
 
 def _sums(study: Study) -> Iterator[Learned]:
-    if len(study.numbers) > (1 if _shows(study) else len(study.shortlist)):
+    if len(study.numbers) > (1 if _has_signal(study) else len(study.shortlist)):
         yield from joint.clipped_sums(study.numbers, study.stretch)
 
 
@@ -182,8 +185,11 @@ def _combined(study: Study) -> Iterator[Learned]:
             yield from joint.clipped_sums(steps, study.stretch)
 
 
-_FAMILIES: dict[str, Callable[[Study], Iterator[Learned]]] = {
-    "alone": _alone,
+# A learner takes the two samples and yields scores. Its line here is all that enters it.
+LEARNERS: dict[str, Callable[[Study], Iterator[Learned]]] = {
+    "thresholds": _thresholds,
+    "periodic": single.periodic,
+    "equalities": _equalities,
     "shapes": _shapes,
     "patterns": lambda study: joint.patterns(study.shortlist),
     "additive": _additive,
@@ -202,7 +208,7 @@ def _derived(study: Study) -> FeatureMatrix | None:
     if any(len(edges) > 3 for edges in study.shortlist.edges):
         operations += ["largest", "smallest", "norm"]
     # A summary shows what its parts do not only where they are many, or few-valued.
-    worthwhile = _shows(study) or len(numbers) > 8 or EXACT in numbers.tolerances
+    worthwhile = _has_signal(study) or len(numbers) > 8 or EXACT in numbers.tolerances
     features = [Derived(operation, names) for operation in operations if worthwhile]
     features += [Derived("difference", (names[j], names[i])) for i, j in _correlated(numbers)]
     return study.derive(features) if features else None
@@ -213,11 +219,11 @@ def _matches(study: Study) -> list[Derived]:
     table = study.columns
     if not 2 <= len(table) <= 256:
         return []
-    glimpse = table.glimpse[:, :: max(1, table.glimpse.shape[1] // 128)]
-    ordered = np.sort(glimpse, axis=1)
-    many = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) > glimpse.shape[1] / 3
+    subsample = table.subsample[:, :: max(1, table.subsample.shape[1] // 128)]
+    ordered = np.sort(subsample, axis=1)
+    many = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) > subsample.shape[1] / 3
     rows = [row for row in np.flatnonzero(many) if table.tolerances[row] == EXACT][:32]
-    shares = (glimpse[rows][:, None] == glimpse[rows]).mean(axis=2)
+    shares = (subsample[rows][:, None] == subsample[rows]).mean(axis=2)
     return [
         Derived("equal", (str(table.features[rows[i]]), str(table.features[rows[j]])))
         for i, j in np.argwhere(np.triu((shares > 0.1) & (shares < 1), 1))[:8]
@@ -226,16 +232,18 @@ def _matches(study: Study) -> list[Derived]:
 
 def _correlated(numbers: FeatureMatrix) -> list[tuple[int, int]]:
     """Pairs of columns whose difference varies clearly less than independent noise would."""
-    glimpse = numbers.glimpse[:, :: max(1, numbers.glimpse.shape[1] // 256)]
+    subsample = numbers.subsample[:, :: max(1, numbers.subsample.shape[1] // 256)]
     count = len(numbers)
     among = min(count, 12)
     pairs = np.array(list(dict.fromkeys([*pairwise(range(count)), *combinations(range(among), 2)])))
-    finite = np.nan_to_num(glimpse, posinf=0, neginf=0)
+    finite = np.nan_to_num(subsample, posinf=0, neginf=0)
     variance = finite.var(axis=1)
     ratio = (finite[pairs[:, 0]] - finite[pairs[:, 1]]).var(axis=1) / variance[pairs].sum(axis=1)
     order = np.argsort(ratio, kind="stable")[:8]
     return [
-        tuple(pairs[i]) for i in order if ratio[i] < 1 - 4 / np.sqrt(glimpse.shape[1]) or count == 2
+        tuple(pairs[i])
+        for i in order
+        if ratio[i] < 1 - 4 / np.sqrt(subsample.shape[1]) or count == 2
     ]
 
 
@@ -279,8 +287,8 @@ def _bit_learners(study: Study, floats: FeatureMatrix) -> Iterator[Learned]:
     sized = _together(
         low_bits.rows([row]), exact(study.derive([Derived("exponent", best.columns)]))
     )
-    sized.edges = [np.unique(values[np.abs(values) < HUGE])[1:] for values in sized.glimpse]
+    sized.edges = [np.unique(values[np.abs(values) < HUGE])[1:] for values in sized.subsample]
     yield from joint.patterns(sized)
     column = exact(floats.rows([floats.features.index(best.columns[0])]))
-    if len(np.unique(column.glimpse)) < column.glimpse.size * 0.9:  # the exact values repeat
+    if len(np.unique(column.subsample)) < column.subsample.size * 0.9:  # the exact values repeat
         yield single.categories(column, 0, merit=0.9)

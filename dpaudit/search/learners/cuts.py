@@ -75,10 +75,10 @@ def bin_edges(sample: np.ndarray, bins: int, tolerance: Tolerance) -> np.ndarray
     if len(ordered) < 2:
         return np.empty(0)
     ranks = distinct_ranks(ordered)
-    tame = ordered[0] > -HUGE and ordered[-1] < HUGE
-    if tame and tolerance == EXACT and len(ranks) <= 2 * bins:
+    finite = ordered[0] > -HUGE and ordered[-1] < HUGE
+    if finite and tolerance == EXACT and len(ranks) <= 2 * bins:
         return ordered[ranks]
-    if tame and len(ranks) == len(ordered) - 1:  # no value repeats, so any round numbers do
+    if finite and len(ranks) == len(ordered) - 1:  # no value repeats, so any round numbers do
         quantiles = ordered[np.arange(bins + 1) * len(ranks) // bins]
         step = 10.0 ** np.floor(np.log10(np.diff(quantiles).min() / 4 + 1e-300))
         if step > 4 * tolerance.at(quantiles[1:-1]).max():

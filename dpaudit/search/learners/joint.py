@@ -74,8 +74,8 @@ def linear_score(
 
 def windows(table: FeatureMatrix, stretch: int) -> list[np.ndarray]:
     """Where to clip. Gaussian noise wants the whole range, Laplace noise only the shift."""
-    glimpse = np.where(np.abs(table.glimpse) < 1e150, table.glimpse, np.nan)
-    whole = np.nan_to_num([np.fmin.reduce(glimpse, axis=1), np.fmax.reduce(glimpse, axis=1)])
+    subsample = np.where(np.abs(table.subsample) < 1e150, table.subsample, np.nan)
+    whole = np.nan_to_num([np.fmin.reduce(subsample, axis=1), np.fmax.reduce(subsample, axis=1)])
     runs = max(256, min(2**13, 2**20 // len(table)))
     medians = np.sort([_medians(side[:, :runs]) for side in table.training(table.sides)], axis=0)
     # The real inputs lie in the middle of a stretched pair.
@@ -164,7 +164,7 @@ def patterns(table: FeatureMatrix) -> Iterator[Learned]:
     edges, bins = list(table.edges), [side.copy() for side in table.bins]
     for row, feature in enumerate(table.features):
         if len(edges[row]) > 6 and table.tolerances[row].relative and not is_textual(feature):
-            edges[row] = bin_edges(table.glimpse[row], 3, table.tolerances[row])
+            edges[row] = bin_edges(table.subsample[row], 3, table.tolerances[row])
             for side, values in zip(bins, table.sides, strict=True):
                 side[row] = bin_of(values[row], edges[row])
     for count in sorted({min(len(table), most) for most in (24, 8, 4, 2)}, reverse=True):

@@ -15,7 +15,7 @@ _LARGEST_RESIDUE = 2.0**-10
 _RESIDUE_BITS = 10  # a difference of near-equal floats is a few units in their last place
 _RESIDUE_ROOM = 2.0**8  # for larger ones than were seen
 _UNKNOWN_SCALE = 2.0**20
-_GLIMPSE = 256
+_SUBSAMPLE = 256
 
 
 def scale_of(data: Input) -> float:
@@ -32,10 +32,12 @@ def scale_of(data: Input) -> float:
 
 
 def tolerances_of(
-    sides: Sequence[np.ndarray], glimpse: np.ndarray, scale: float
+    sides: Sequence[np.ndarray], subsample: np.ndarray, scale: float
 ) -> list[Tolerance]:
-    """For each row of both sides. `glimpse` has a few of their runs; `scale` is the inputs'."""
-    finite = np.where(np.isfinite(glimpse), glimpse, 0)[:, :: max(1, glimpse.shape[1] // _GLIMPSE)]
+    """For each row of both sides. `subsample` has a few of their runs; `scale` is the inputs'."""
+    finite = np.where(np.isfinite(subsample), subsample, 0)[
+        :, :: max(1, subsample.shape[1] // _SUBSAMPLE)
+    ]
     whole = (finite == np.floor(finite)).all(axis=1) & (np.abs(finite) < 2**52).all(axis=1)
     single = (finite == finite.astype(np.float32)).all(axis=1)
     sizes = np.sort(np.where(finite == 0, np.inf, np.abs(finite)), axis=1)
@@ -53,7 +55,7 @@ def tolerances_of(
     absolute = relative * typical
     for row in np.flatnonzero(repeats):
         absolute[row] = max(absolute[row], 1e-5 * _lattice_step(finite[row]))
-    # Whole numbers, but for a rounding error that is too rare to be in the glimpse.
+    # Whole numbers, but for a rounding error that is too rare to be in the subsample.
     for side in sides:
         rows = np.flatnonzero(whole)
         values = side if whole.all() else side[rows]
@@ -104,7 +106,7 @@ def as_array(tolerances: Sequence[Tolerance]) -> np.ndarray:
 
 
 def beyond_rounding(sides: Sequence[np.ndarray], tolerances: Sequence[Tolerance]) -> np.ndarray:
-    """For each row that varies, whether it varies by more than its blur."""
+    """For each row that varies, whether it varies by more than its tolerance."""
     relative, absolute = as_array(tolerances).T
     beyond = (relative == 0) & (absolute == 0)
     start = sides[0][:, :1]

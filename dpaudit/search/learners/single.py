@@ -6,7 +6,7 @@ import numpy as np
 
 from dpaudit.outputs.events import HUGE, Linear, Steps, bin_of
 from dpaudit.outputs.features import Derived, Feature, is_textual
-from dpaudit.search.forecast import trusted_ratio
+from dpaudit.search.forecast import shrunk_log_ratio
 from dpaudit.search.learners.cuts import EXACT, Tolerance, bin_edges, cuts_at, distinct_ranks
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study, contrast
 
@@ -31,7 +31,7 @@ def log_ratios(first: np.ndarray, second: np.ndarray, sizes: tuple[int, ...]) ->
     chi_squared = ((p - q) ** 2 * sizes[0] * sizes[1] / np.maximum(total, 1)).sum()
     excess = max(chi_squared - np.count_nonzero(total), 1.0)
     scale = np.sqrt(excess * (1 / trials).sum()) * 2
-    return trusted_ratio(p, q, trials, scale) - trusted_ratio(q, p, trials[::-1], scale)
+    return shrunk_log_ratio(p, q, trials, scale) - shrunk_log_ratio(q, p, trials[::-1], scale)
 
 
 def rounded(values: np.ndarray) -> tuple[float, ...]:
@@ -180,7 +180,7 @@ def learn(table: FeatureMatrix, most: int) -> Iterator[Learned]:
         yield threshold(
             feature, values, table.tolerances[row], 1 if isinstance(feature, str) else 0.99
         )
-        two_valued = len(table.edges[row]) == 1 and not np.isnan(table.glimpse[row]).any()
+        two_valued = len(table.edges[row]) == 1 and not np.isnan(table.subsample[row]).any()
         if rank == 0 and table.tolerances[row] == EXACT and not two_valued:
             yield categories(table, row, merit=0.98)
 

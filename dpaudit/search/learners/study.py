@@ -15,7 +15,7 @@ from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, bin_edges
 from dpaudit.search.learners.rounding import as_array, beyond_rounding, tolerances_of
 
 Sides = tuple[np.ndarray, np.ndarray]
-_GLIMPSE = 2048  # runs a side that are enough to place quantiles
+_SUBSAMPLE = 2048  # runs a side that are enough to place quantiles
 _SHORTLIST = 24
 _TRAINING = 0.6
 
@@ -60,9 +60,9 @@ class FeatureMatrix:
         return sides[0][..., self.splits[0] :], sides[1][..., self.splits[1] :]
 
     @cached_property
-    def glimpse(self) -> np.ndarray:
+    def subsample(self) -> np.ndarray:
         """A few training runs of both sides."""
-        runs = max(64, min(_GLIMPSE, 2**19 // max(len(self), 1)))
+        runs = max(64, min(_SUBSAMPLE, 2**19 // max(len(self), 1)))
         return np.concatenate([side[:, :runs] for side in self.training(self.sides)], axis=1)
 
     @cached_property
@@ -70,7 +70,7 @@ class FeatureMatrix:
         bins = int(np.clip(np.sqrt(self.splits[0]) / 2, 3, 10))
         return [
             bin_edges(row, bins, tolerance)
-            for row, tolerance in zip(self.glimpse, self.tolerances, strict=True)
+            for row, tolerance in zip(self.subsample, self.tolerances, strict=True)
         ]
 
     @cached_property
@@ -109,7 +109,7 @@ class FeatureMatrix:
         """The features that differ most, by a test that is cheap enough for thousands."""
         if len(self) <= most:
             return self
-        ordered = np.sort(self.glimpse, axis=1)
+        ordered = np.sort(self.subsample, axis=1)
         last = ordered.shape[1] - 1
         cuts = ordered[:, [last // 10, last // 2, last - last // 10]]
         first, second = self.training(self.sides)
@@ -164,11 +164,11 @@ class Study:
             if not varies.all():
                 varies[~varies] = differs(side[~varies], start[~varies]).any(axis=1)
         # The sign of a zero is one of its low bits, and the only one that a whole number has.
-        signed = np.any([is_negative_zero(s[:, :_GLIMPSE]).any(axis=1) for s in sides], axis=0)
+        signed = np.any([is_negative_zero(s[:, :_SUBSAMPLE]).any(axis=1) for s in sides], axis=0)
         kept = np.flatnonzero(varies | signed)
         self._signed = signed[kept]
         varying = FeatureMatrix(names, sides, [EXACT] * len(names)).rows(kept)
-        varying.tolerances = tolerances_of(varying.sides, varying.glimpse, scale)
+        varying.tolerances = tolerances_of(varying.sides, varying.subsample, scale)
         self._varying = varying
         real = varies[kept] & beyond_rounding(varying.sides, varying.tolerances)
         self.columns = varying.rows(np.flatnonzero(real))
@@ -180,7 +180,7 @@ class Study:
         return self._varying.rows(np.flatnonzero(inexact | self._signed))
 
     @property
-    def lopsided(self) -> bool:
+    def constant_on_one_side(self) -> bool:
         """Whether a column varies on one side, and is the same in all of many runs on the other."""
         table = self.shortlist
         first, second = (differs(side, side[:, :1]).any(axis=1) for side in table.sides)

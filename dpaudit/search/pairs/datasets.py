@@ -10,18 +10,18 @@ import numpy as np
 from dpaudit.privacy.inputs import LARGE, Input, LargeArray, Pair
 from dpaudit.privacy.neighbors import Dataset
 from dpaudit.search.pairs import landmarks
-from dpaudit.search.pairs.crowds import Crowd, Record
+from dpaudit.search.pairs.shared_records import Record, SharedRecords
 from dpaudit.search.pairs.spaces import Option, Space, Stretched, by_priority, diagonally, in_turn
 
 _SHARED_SIZES = (1, 10, 0, 2, 100, 999, 4)
 _MOST_SHARED = 999
-_PLACES = {1: 0.5, 3: 0.0}  # of the changed record, for some of the crowds
+_PLACES = {1: 0.5, 3: 0.0}  # of the changed record, for some ways to fill a dataset
 
 
 class Plan(NamedTuple):
     """Both datasets hold `shared`. One also holds `new`, and the other `old` if there is one."""
 
-    shared: Crowd
+    shared: SharedRecords
     old: Record | None
     new: Record
     place: float = 1.0  # where among the shared records, from 0 for first to 1 for last
@@ -35,7 +35,7 @@ class Datasets(Space):
         sizes = dict.fromkeys([least or 1, *_SHARED_SIZES, least])
         self.sizes = [size for size in sizes if relation.allows_size(size + self.replaces)]
         self.records = self._records()
-        self._spreads: dict[int, Crowd] = {}
+        self._spreads: dict[int, SharedRecords] = {}
 
     def _records(self) -> list[Record]:
         """Opposite corners, each field at its other end, then other landmarks."""
@@ -53,14 +53,16 @@ class Datasets(Space):
         rest = in_turn(inner, ranked[2:], corners[2:])
         return list(dict.fromkeys([low, high, *corners[:2], *rest]))
 
-    def _spread(self, size: int) -> Crowd:
+    def _spread(self, size: int) -> SharedRecords:
         if size not in self._spreads:
             columns = [domain.array(landmarks.evenly(domain, size)) for domain in self.domains]
-            self._spreads[size] = Crowd(self.relation, self.relation.from_columns(columns), size)
+            self._spreads[size] = SharedRecords(
+                self.relation, self.relation.from_columns(columns), size
+            )
         return self._spreads[size]
 
-    def _crowd(self, records: list[Record], size: int | None = None) -> Crowd:
-        return Crowd.of(self.relation, records, size)
+    def _shared(self, records: list[Record], size: int | None = None) -> SharedRecords:
+        return SharedRecords.of(self.relation, records, size)
 
     def _cycles(self, avoiding: Record) -> list[list[Record] | None]:
         """Ways to fill a dataset: all alike, varied, and without the new record's categories.
@@ -91,12 +93,12 @@ class Datasets(Space):
             changes = [(None, new) for new in (*records[1:2], records[0], *records[2:])]
         sizes = [size for size in self.sizes if size or self.replaces] or self.sizes
         # Most mechanisms care more about the changed record than about the others.
-        for (old, new), size, crowd in by_priority(
+        for (old, new), size, filling in by_priority(
             (changes[:30], 0.55), (sizes, 0.7), (range(8), 1)
         ):
-            for cycle in self._cycles(new)[crowd : crowd + 1]:
-                shared = self._spread(size) if cycle is None else self._crowd(cycle, size)
-                yield self._option(Plan(shared, old, new, _PLACES.get(crowd, 1.0)))
+            for cycle in self._cycles(new)[filling : filling + 1]:
+                shared = self._spread(size) if cycle is None else self._shared(cycle, size)
+                yield self._option(Plan(shared, old, new, _PLACES.get(filling, 1.0)))
 
     def edge_options(self) -> Iterable[Option]:
         usual = self.records[0]
@@ -108,10 +110,10 @@ class Datasets(Space):
         old = usual if self.replaces else None
         plans = (
             # Two large records overflow a sum that one does not.
-            Plan(self._crowd([new], size) if alike else self._spread(size), old, new)
+            Plan(self._shared([new], size) if alike else self._spread(size), old, new)
             for new, size, alike in diagonally(odd, self.sizes[:4], (False, True))
         )
-        from_empty = [Plan(self._crowd([]), None, new) for new in self.records[:3]]
+        from_empty = [Plan(self._shared([]), None, new) for new in self.records[:3]]
         may_be_empty = not self.replaces and 0 in self.sizes and len(self.sizes) > 1
         return map(self._option, in_turn(from_empty if may_be_empty else [], plans))
 
@@ -159,12 +161,12 @@ class Datasets(Space):
     def _resized(self, plan: Plan) -> Iterator[Plan]:
         size = plan.shared.size
         if size > LARGE:  # only a declared size is so large, and it is the least allowed
-            return iter([plan._replace(shared=self._crowd(plan.shared.head[:1], size))])
+            return iter([plan._replace(shared=self._shared(plan.shared.head[:1], size))])
         shared = list(itertools.islice(itertools.cycle(plan.shared.head), size))
         distinct = list(dict.fromkeys(shared))
         smaller = [distinct[:1], shared[::2], shared[:1] * size, distinct, shared[:-1], []]
         larger = [shared * 3, [*shared, plan.new], shared + shared[:1], shared * 10]
-        return (plan._replace(shared=self._crowd(each)) for each in in_turn(smaller, larger))
+        return (plan._replace(shared=self._shared(each)) for each in in_turn(smaller, larger))
 
     def _altered(self, plan: Plan, rng: np.random.Generator) -> Iterator[Plan]:
         def changed(record: Record) -> Record:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -30,6 +31,14 @@ _MOST_COLUMNS = 256  # that are changed one at a time
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
+class Extreme(StrEnum):
+    """A value beyond those of a column. The text only describes it."""
+
+    HIGH = "a very high value"
+    UNSEEN = "an unseen category"
+    LOW = "a very low value"
+
+
 class Column(NamedTuple):
     """What is worth trying in one column. Nothing here may be shown if the table is sensitive."""
 
@@ -37,7 +46,8 @@ class Column(NamedTuple):
     rows: dict[str, int]  # outlying ones, by words that quote no data
     values: dict[str, Any]  # ordinary ones to add
     edges: dict[str, Any]
-    strangeness: np.ndarray  # of each row
+    outlyingness: np.ndarray  # of each row
+    ends: tuple[int, int] | None  # the rows of the lowest and the highest number
 
 
 class Tables(Space):
@@ -51,12 +61,12 @@ class Tables(Space):
         return [_survey(self.table, name) for name in names[:_MOST_COLUMNS]]
 
     @cached_property
-    def _strangeness(self) -> np.ndarray:
-        return sum((each.strangeness for each in self._columns), np.zeros(len(self.table.frame)))
+    def _outlyingness(self) -> np.ndarray:
+        return sum((each.outlyingness for each in self._columns), np.zeros(len(self.table.frame)))
 
     @cached_property
     def _typical(self) -> int:
-        return int(self._strangeness.argmin())
+        return int(self._outlyingness.argmin())
 
     @cached_property
     def _heaviest(self) -> int:
@@ -71,15 +81,15 @@ class Tables(Space):
 
     def options(self) -> Iterable[Option]:
         """Changes to all columns at once come first, since a wide table has too many to try."""
-        outlier = int(self._strangeness.argmax())
+        outlier = int(self._outlyingness.argmax())
         if self.unit:
             yield from self._losing(self._heaviest, "the most rows")
-            yield from self._gaining((), "assorted values", self._assorted)
-        for what in ("a very high value", "an unseen category", "a very low value"):
+            yield from self._gaining((), "assorted values", like=self._assorted)
+        for what in Extreme:
             cells = tuple((c.name, c.values[what]) for c in self._columns if what in c.values)
             if cells:
-                yield from self._gaining(cells, f"{what} in each suitable column")
-            if what == "a very high value":
+                yield from self._gaining(cells, what, " in each suitable column")
+            if what is Extreme.HIGH:
                 yield from self._losing(outlier, "the most outlying values")
         yield from self._gaining((), "typical values")
         yield from in_turn(*map(self._of_column, self._columns))
@@ -88,7 +98,7 @@ class Tables(Space):
         gains = (
             option
             for what, value in column.values.items()
-            for option in self._gaining(((column.name, value),), f"{what} in {column.name!r}")
+            for option in self._gaining(((column.name, value),), what, f" in {column.name!r}")
         )
         losses = (
             option
@@ -101,10 +111,10 @@ class Tables(Space):
         for what in dict.fromkeys(what for column in self._columns for what in column.edges):
             cells = tuple((c.name, c.edges[what]) for c in self._columns if what in c.edges)
             if len(cells) > 1:
-                yield from self._gaining(cells, f"{what} in each suitable column")
+                yield from self._gaining(cells, what, " in each suitable column")
         singly = [[(c.name, *edge) for edge in c.edges.items()] for c in self._columns]
         for name, what, value in in_turn(*singly):
-            yield from self._gaining(((name, value),), f"{what} in {name!r}")
+            yield from self._gaining(((name, value),), what, f" in {name!r}")
 
     def _losing(self, row: int, what: str) -> Iterator[Option]:
         """This row's person goes, or becomes typical."""
@@ -112,21 +122,22 @@ class Tables(Space):
         verb = "replaced" if like else "removed"
         yield from self._option(Edit(row, like), f"{self._one} {verb}, with {what}")
 
-    def _gaining(self, cells: Cells, what: str, like: tuple[int, ...] = ()) -> Iterator[Option]:
+    def _gaining(
+        self, cells: Cells, what: str, where: str = "", like: tuple[int, ...] = ()
+    ) -> Iterator[Option]:
         like = like or (self._typical,)
         if not self.table.replaces:
             rows = min(max(2 * int(self._rows_each.max()), _HEAVY_ROWS), MOST_NEW_ROWS)
             times = max(rows // len(like), 1) if self.unit else 1
             many = "many rows and " if self.unit else ""
             edit = Edit(None, like, cells, times)
-            yield from self._option(edit, f"{self._one} added, with {many}{what}")
+            yield from self._option(edit, f"{self._one} added, with {many}{what}{where}")
             return
         # The row at the other extreme changes most.
-        opposite = "the lowest value" if "high" in what else "the highest value"
         column = next((each for each in self._columns if cells and each.name == cells[0][0]), None)
-        row = column.rows.get(opposite, self._typical) if column else self._typical
+        row = column.ends[what is not Extreme.HIGH] if column and column.ends else self._typical
         edit = Edit(self._heaviest if self.unit else row, like, cells)
-        yield from self._option(edit, f"{self._one} replaced by one with {what}")
+        yield from self._option(edit, f"{self._one} replaced by one with {what}{where}")
 
     @property
     def _one(self) -> str:
@@ -205,30 +216,32 @@ def _survey(table: UserTable, name: str) -> Column:
     codes = pd.factorize(cells.map(repr) if cells.dtype == "O" else cells, use_na_sentinel=False)[0]
     frequency = np.bincount(codes)[codes]
     rows: dict[str, int] = {}
+    ends = None
     edges: dict[str, Any] = {"a missing value": None}
-    strangeness = np.log(frequency.max() / frequency)
+    outlyingness = np.log(frequency.max() / frequency)
     if cells.dtype.kind not in "iuf" or codes.max() < _FEW_VALUES:
         rows["the rarest category"] = int(frequency.argmin())
     if cells.dtype.kind in "iuf":
         numbers = cells.to_numpy(float, na_value=np.nan)
         finite = np.isfinite(numbers)
         if finite.any():
-            rows["the highest value"] = int(np.where(finite, numbers, -np.inf).argmax())
-            rows["the lowest value"] = int(np.where(finite, numbers, np.inf).argmin())
+            known = np.where(finite, numbers, np.nan)
+            ends = int(np.nanargmin(known)), int(np.nanargmax(known))
+            rows |= {"the highest value": ends[1], "the lowest value": ends[0]}
             ranks = cells.rank(pct=True).to_numpy(float, na_value=1)
-            strangeness = np.where(finite, -np.log(1.001 - np.abs(2 * ranks - 1)), 8)
+            outlyingness = np.where(finite, -np.log(1.001 - np.abs(2 * ranks - 1)), 8)
         values, more = _numbers(table, name, np.abs(numbers[finite]).max(initial=1.0))
         edges |= more
     else:
         values = _words(table, name)
     if (missing := cells.isna().to_numpy()).any():
         rows["a missing value"] = int(missing.argmax())
-        strangeness = strangeness + 8 * missing  # so that copied rows bring none along
+        outlyingness = outlyingness + 8 * missing  # so that copied rows bring none along
 
     def allowed(candidates: dict[str, Any]) -> dict[str, Any]:
         return {what: value for what, value in candidates.items() if table.allows(name, value)}
 
-    return Column(name, rows, allowed(values), allowed(edges), strangeness)
+    return Column(name, rows, allowed(values), allowed(edges), outlyingness, ends)
 
 
 def _numbers(table: UserTable, name: str, size: float) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -249,11 +262,8 @@ def _numbers(table: UserTable, name: str, size: float) -> tuple[dict[str, Any], 
     def fitted(value: float, inward: Any) -> Any:
         return inward(value) if kind is int else float(dtype.type(value))
 
-    values = {
-        "a very high value": fitted(high, math.floor),
-        "a very low value": fitted(low, math.ceil),
-    }
-    values |= {"zero": kind(0)}
+    high, low = fitted(high, math.floor), fitted(low, math.ceil)
+    values = {Extreme.HIGH: high, Extreme.LOW: low, "zero": kind(0)}
     edges = {"an overflowing value": most} if landmarks.is_edge(most) else {}
     if kind is float:
         edges = {"infinity": math.inf, **edges, "minus infinity": -math.inf}
@@ -268,8 +278,8 @@ def _words(table: UserTable, name: str) -> dict[str, Any]:
     if (domain := table.domains.get(name)) is not None:
         known = set(present.astype(str))
         absent = [value for value in domain.values or () if value not in known]
-        return {"an unseen category": absent[0]} if absent else {}
+        return {Extreme.UNSEEN: absent[0]} if absent else {}
     if all(isinstance(cell, str) and _DATE.match(cell) for cell in present.iloc[:100]):
         time = present.iloc[0][10:]
-        return {"a very high value": f"2200-01-01{time}", "a very low value": f"1800-01-01{time}"}
-    return {"an unseen category": unused(present.astype(str), 1)[0]}
+        return {Extreme.HIGH: f"2200-01-01{time}", Extreme.LOW: f"1800-01-01{time}"}
+    return {Extreme.UNSEEN: unused(present.astype(str), 1)[0]}

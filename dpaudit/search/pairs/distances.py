@@ -21,13 +21,15 @@ def most_unlike(
     Gives the best pairs, and the inputs with the most outlying first.
     """
     inputs = list(samples)
-    glimpse = concatenate([sample.select(slice(16)) for sample in samples.values()], _MOST_COLUMNS)
-    names = glimpse.names[:_MOST_COLUMNS]
+    subsample = concatenate(
+        [sample.select(slice(16)) for sample in samples.values()], _MOST_COLUMNS
+    )
+    names = subsample.names[:_MOST_COLUMNS]
     if not names:
         return [], []
     smallest = min(sample.size for sample in samples.values())
     bins = int(np.clip(min(256 / len(names), smallest / 4), 2, 128))
-    edges = [bin_edges(row, bins, DOUBLE) for row in glimpse.take(names)]
+    edges = [bin_edges(row, bins, DOUBLE) for row in subsample.take(names)]
     offsets = np.cumsum([0] + [len(each) + 2 for each in edges])
     roots, noise = [], []
     for sample in samples.values():

@@ -14,7 +14,7 @@ Record = tuple[Any, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Crowd:
+class SharedRecords:
     """`size` records that repeat `cycle` from its record `start`, so that many take little room."""
 
     relation: Dataset
@@ -23,7 +23,9 @@ class Crowd:
     start: int = 0
 
     @classmethod
-    def of(cls, relation: Dataset, records: list[Record], size: int | None = None) -> "Crowd":
+    def of(
+        cls, relation: Dataset, records: list[Record], size: int | None = None
+    ) -> "SharedRecords":
         size = len(records) if size is None else size
         return cls(relation, relation.array(records[:size]), size)
 
@@ -49,14 +51,14 @@ class Crowd:
         columns = [Input(column).key for column in self.relation.columns(self.cycle)]
         return repr((columns, self.size, self.start % max(len(self.cycle), 1)))
 
-    def replacing(self, before: Record, after: Record) -> "Crowd":
+    def replacing(self, before: Record, after: Record) -> "SharedRecords":
         """With every record that is like one changed into the other."""
         cycle = self.cycle.copy()
         cycle[~unlike(cycle, self.relation.array([before]))] = self.relation.array([after])
-        return Crowd(self.relation, cycle, self.size, self.start)
+        return SharedRecords(self.relation, cycle, self.size, self.start)
 
-    def without_first(self, count: int) -> "Crowd":
-        return Crowd(self.relation, self.cycle, self.size - count, self.start + count)
+    def without_first(self, count: int) -> "SharedRecords":
+        return SharedRecords(self.relation, self.cycle, self.size - count, self.start + count)
 
     def _records(self, rows: np.ndarray) -> list[Record]:
         columns = (column.tolist() for column in self.relation.columns(rows))
