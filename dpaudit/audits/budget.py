@@ -8,6 +8,7 @@ import numpy as np
 from dpaudit.audits.spec import Spec
 from dpaudit.sampling.clock import DEFAULT_SECONDS, Clock
 from dpaudit.sampling.sampler import Sampler
+from dpaudit.search import policy
 from dpaudit.search.pairs.spaces import Space
 
 MOST_DEFAULT_RUNS = 10**7
@@ -21,7 +22,8 @@ class Budget:
 
     def portion(self, share: float) -> int:
         """Runs for a round of the search. Small budgets need more of their runs for it."""
-        return int(self.runs * share * np.clip((1e7 / self.runs) ** 0.13, 1, 1.9))
+        growth = (policy.LARGE_BUDGET / self.runs) ** policy.SHARE_GROWTH
+        return int(self.runs * share * np.clip(growth, 1, policy.MOST_SHARE_GROWTH))
 
 
 def settle(spec: Spec, sampler: Sampler, space: Space, resumed: int | None) -> Budget:

@@ -8,6 +8,7 @@ from dpaudit.audits.shortfalls import require_signal, unread_parts
 from dpaudit.errors import Fault
 from dpaudit.privacy.inputs import Input
 from dpaudit.sampling.source import Source
+from dpaudit.search import policy
 from dpaudit.search.proposals import Proposal
 from dpaudit.search.summary import Summary
 from dpaudit.stats import power, spending
@@ -19,12 +20,11 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
     """What was spent on the main event. Raises Fault where a pass would be empty."""
     chosen, source = summary.chosen, rounds.source
     main = chosen[0]
-    weights = [1.0] + [
-        1.5
-        if each.forecast.value > main.forecast.value and each.kind not in rounds.spec.known_leaks
-        else 0.4
+    leads = [
+        each.forecast.value > main.forecast.value and each.kind not in rounds.spec.known_leaks
         for each in chosen[1:]
     ]
+    weights = [1.0, *(policy.OTHER_KIND_WEIGHTS[each] for each in leads)]
     sizes = _sizes(rounds, chosen, weights)
     rungs = [each.weighted_rungs() for each in chosen]
     alphas = spending.for_last_round(

@@ -10,14 +10,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from dpaudit.audits.rounds import Rounds
-from dpaudit.search import proposals
+from dpaudit.search import policy, proposals
 from dpaudit.search.proposals import Proposal
 from dpaudit.stats import spending
 from dpaudit.stats.certify import Look, SequentialTest
 from dpaudit.stats.tallies import Request, Tally
-
-_LOOKS = 0.85 * 1.3 ** np.arange(6)  # in units of the runs that the event seems to need
-_GROWTH = 1.25
 
 
 class Stopped(Exception):
@@ -47,7 +44,7 @@ class EarlyStopping:
             inputs = dict.fromkeys(data for test in certifier.tests for data in test.pair.inputs)
             # To the next look, or to the next chance to learn.
             due, held = min(test.due[0] for test in certifier.tests), min(map(race.held, inputs))
-            step = max(int(held * (_GROWTH - 1)) + 8, sum(certifier.tests[0].runs[0]) // 4)
+            step = max(int(held * policy.LEARNING_GROWTH) + 8, sum(certifier.tests[0].runs[0]) // 4)
             runs = due if due < 2 * step else step
             room = race.most_an_input - runs
             self.draw([Request(data, runs, keep=race.held(data) <= room) for data in inputs])
@@ -58,15 +55,16 @@ class EarlyStopping:
         others. Tells whether any is open."""
         rounds, certifier = self._rounds, self._certifier
         needs = {test: self._still_needs(test) for test in certifier.tests}
-        tried = (test for test in needs if len(test.looks) <= len(_LOOKS) - 2)
+        tried = (test for test in needs if len(test.looks) <= policy.LOOKS - 2)
         certifier.close(*(test for test in tried if needs[test] == math.inf))
         alpha = spending.for_early_stopping(rounds.budget.alpha, self._opened + 1)
-        z = _standard_errors(spending.equally(alpha, len(_LOOKS)))
+        z = _standard_errors(spending.equally(alpha, policy.LOOKS))
         need, proposal = proposals.quickest(self._race, z, rounds.spec.known_leaks)
         most = (rounds.left - rounds.budget.runs / 2) / 6
         waiting = min(needs.values(), default=math.inf)
-        if proposal is not None and need < 0.6 * waiting and need * _LOOKS[1] <= most:
-            totals = np.unique(np.ceil(np.minimum(need * _LOOKS, most)).astype(int)).tolist()
+        sizes = need * (policy.FIRST_LOOK * policy.LOOK_GROWTH ** np.arange(policy.LOOKS))
+        if proposal is not None and need < policy.REPLACING_NEED * waiting and sizes[1] <= most:
+            totals = np.unique(np.ceil(np.minimum(sizes, most)).astype(int)).tolist()
             looks = [Look((n, n), (spending.equally(alpha, len(totals)),)) for n in totals]
             rounds.open(proposal, [proposal.forecast.rung], looks)
             self._opened += 1

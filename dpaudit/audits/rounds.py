@@ -11,6 +11,7 @@ from dpaudit.audits.spec import Spec
 from dpaudit.errors import Fault
 from dpaudit.privacy.inputs import Input
 from dpaudit.sampling.source import Source
+from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster
 from dpaudit.search.pairs.spaces import Space
 from dpaudit.search.proposals import Proposal
@@ -30,7 +31,8 @@ class Rounds:
         self.spec, self.budget, self.source = spec, budget, source
         self.too_few = TooFewRuns(spec.claim, budget.alpha, source)
         self.certifier = Certifier(source, spec.claim, budget.alpha)
-        forecaster = BoundForecaster(spec.claim, budget.runs * 0.38, -ndtri(budget.alpha * 0.3))
+        z = -ndtri(budget.alpha * policy.FORECAST_ALPHA)
+        forecaster = BoundForecaster(spec.claim, budget.runs * policy.FORECAST_RUNS, z)
         bits = not spec.claim.ideal_arithmetic
         self.race = Race(space, forecaster, spec.seed, bits=bits, threads=threads)
         self.raised = self._seen = 0
@@ -78,7 +80,7 @@ class Rounds:
         tallies = self.certifier.draw(requests)
         for request, chunks in zip(requests, tallies, strict=True):
             self._note(request, chunks)
-        enough = self.source.drawn > self.budget.portion(0.03)
+        enough = self.source.drawn > self.budget.portion(policy.ALL_RAISED_SHARE)
         if self.share_raised == 1 and (enough or self.violated):
             raise Fault("The mechanism raised an exception on every run.", self.first_error)
         return tallies

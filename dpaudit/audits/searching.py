@@ -10,7 +10,7 @@ from dpaudit.audits.shortfalls import unread_parts
 from dpaudit.errors import Unreadable
 from dpaudit.outputs.columns import LAYOUT
 from dpaudit.privacy.inputs import Input
-from dpaudit.search import proposals, strategy
+from dpaudit.search import policy, proposals, strategy
 from dpaudit.search.summary import Summary, summarise
 from dpaudit.search.validation import Validation
 from dpaudit.stats import power
@@ -25,15 +25,18 @@ def search(rounds: Rounds) -> Summary:
     _examine(rounds, *first)
     stopping = EarlyStopping(rounds)
     _race(rounds, stopping)
-    found = proposals.leading(race, arms=4, each=3)
+    found = proposals.leading(race, policy.FINAL_PAIRS, policy.FINAL_EVENTS)
     if not found:
         raise rounds.too_few.to("search for an event")
     validated = 0
-    stages = ((6, False), (3, True)) if budget.runs >= 20_000 and not source.recorded else ()
-    for most, real in stages:
-        validation = Validation(race, found, most, real=real)
+    validates = budget.runs >= policy.VALIDATION_BUDGET and not source.recorded
+    for real in (False, True) if validates else ():
+        validation = Validation(race, found, policy.FINALISTS[real], real=real)
         inputs = len(validation.inputs)
-        runs = min(budget.portion(0.0075) * min(inputs, 4), rounds.left // 8) // inputs
+        runs = (
+            min(budget.portion(policy.VALIDATION_SHARE) * min(inputs, 4), rounds.left // 8)
+            // inputs
+        )
         rounds.open_interim_look(found[0], dict.fromkeys(validation.inputs, runs))
         tallies = stopping.draw(validation.requests(runs))
         validated += min(sum(tally.runs for tally in each) for each in tallies)
@@ -79,7 +82,9 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
         if clock.search_is_over():
             break
     if race.irregular and not source.positional:
-        learn_from(strategy.Step(budget.portion(0.035), thorough=True), look=True)
+        learn_from(
+            strategy.Step(budget.portion(policy.LAST_LEARNING_SHARE), thorough=True), look=True
+        )
 
 
 def _learn_from(

@@ -10,13 +10,8 @@ import numpy as np
 
 from dpaudit.privacy.bounds import Numbers
 from dpaudit.privacy.claims import Claim
+from dpaudit.search import policy
 from dpaudit.stats.intervals import wilson
-
-_CONSERVATIVE = 2.5  # standard errors on each side, beyond which a lead is not noise
-_CAUTIOUS = 1.6
-_SMOOTH = 1.5
-_OPTIMISTIC = 0.3
-_STRETCH_ERROR = 0.025  # relative, in a log-ratio inferred from a stretched one of 1
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class ThresholdCounts:
         shapes = np.array([spread, spread * (1 - 2 * middle)])
         weights = np.sqrt(np.abs(np.gradient(middle)) / spread)
         fitted = np.linalg.lstsq((shapes * weights).T, gap * weights, rcond=None)[0] @ shapes
-        error = _SMOOTH * np.sqrt((rates * (1 - rates) / self.trials).sum(axis=0))
+        error = policy.SMOOTHING * np.sqrt((rates * (1 - rates) / self.trials).sum(axis=0))
         gap = np.clip(fitted, gap - error, gap + error)
         return ThresholdCounts(
             np.clip([middle + gap / 2, middle - gap / 2], 0, 1) * self.trials, self.trials
@@ -85,7 +80,7 @@ class ThresholdCounts:
         spread = (rates * (1 - rates)).mean(axis=0)
         gap = (rates[0] - rates[1]) / spread
         error = np.minimum(np.abs(gap) * (stretch - 1), 4)
-        trials = 1 / (1 / self.trials + (_STRETCH_ERROR * error * gap) ** 2 * spread / 2)
+        trials = 1 / (1 / self.trials + (policy.STRETCH_ERROR * error * gap) ** 2 * spread / 2)
         return ThresholdCounts(rates * trials, trials)
 
 
@@ -101,8 +96,8 @@ class Forecast(NamedTuple):
     optimistic_rung: int = 0  # the threshold of `optimistic`, for this order of the inputs
 
     def rank(self, merit: float) -> float:
-        """Among near-equals prefer the simple: each 1% off merit costs an eighth of `noise`."""
-        discount = (1 - merit) * (self.value / 2 + 12 * self.noise)
+        """Among events whose forecasts differ by no more than noise, prefer the simple."""
+        discount = (1 - merit) * (self.value / 2 + policy.MERIT_COST * self.noise)
         return self.value - discount + 1e-9 * self.separation * merit
 
 
@@ -111,14 +106,14 @@ NOTHING = Forecast(0.0, 0.0, 0.0, 0.0, 0.0, 0, True, False)
 
 def shrunk_log_ratio(p: Numbers, q: Numbers, trials: Numbers, scale: Numbers = None) -> Numbers:
     """ln(p / q), shrunk by a normal prior of this scale, but not below its lower limit."""
-    conservative = np.log(
-        wilson(p, trials[0], -_CONSERVATIVE) / wilson(q, trials[1], _CONSERVATIVE)
-    )
+    z = policy.CAUTION[-1]
+    conservative = np.log(wilson(p, trials[0], -z) / wilson(q, trials[1], z))
     hits = p * trials[0] + 0.5, q * trials[1] + 0.5
     raw = np.log(hits[0] / trials[0]) - np.log(hits[1] / trials[1])
     variance = (1 - p) / hits[0] + (1 - q) / hits[1]
     if scale is None:  # what has been established is the best guess at what else is plausible
-        scale = 2 * max(conservative.max(), np.sqrt(1 / trials[0].max() + 1 / trials[1].max()))
+        noise = np.sqrt(1 / trials[0].max() + 1 / trials[1].max())
+        scale = policy.PRIOR_SCALE * max(conservative.max(), noise)
     return np.maximum(np.maximum(raw * scale**2 / (scale**2 + variance), conservative), 0)
 
 
@@ -135,18 +130,18 @@ class BoundForecaster:
         pooled = (p * trials[0] + q * trials[1]) / trials.sum(axis=0)
         scores = (p - q) / np.sqrt((pooled * (1 - pooled) + 1e-300) * (1 / trials).sum(axis=0))
         shrunk = np.maximum(p * np.exp(-shrunk_log_ratio(p, q, trials)), q)
-        caution = np.array([_OPTIMISTIC, _CAUTIOUS, _CONSERVATIVE])[:, None, None]
-        optimistic, cautious, conservative = self.bound(
+        caution = np.array(policy.CAUTION)[:, None, None]
+        optimistic, usual, conservative = self.bound(
             p, np.array([shrunk, shrunk, q]), trials, caution
         )
-        values = np.maximum(cautious, conservative)
+        values = np.maximum(usual, conservative)
         ranking = values + 1e-9 * scores
         at = np.unravel_index(ranking.argmax(), ranking.shape)
         way = int(at[0])
         return Forecast(
             value=float(values[at]),
             optimistic=float(max(optimistic.max(), values[at])),
-            noise=float(min(optimistic[at] - cautious[at], values[at] / 2, 0.1 + values[at] / 50)),
+            noise=float(min(optimistic[at] - usual[at], values[at] / 2, 0.1 + values[at] / 50)),
             conservative=float(conservative.max()),
             separation=float(scores.max()),
             rung=int(at[1]),

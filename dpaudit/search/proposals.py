@@ -9,18 +9,12 @@ import numpy as np
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.events import Linear
 from dpaudit.privacy.inputs import Input, Kind, Pair
+from dpaudit.search import policy
 from dpaudit.search.forecast import NOTHING, BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners.candidates import Candidate
-from dpaudit.search.race import Arm, Group, Race
+from dpaudit.search.race import VALUE_GROUPS, Arm, Race
 from dpaudit.stats.intervals import wilson
 from dpaudit.stats.tallies import Ladder
-
-_CELLS_SHOWN = 2**18
-_RUNS_SHOWN = 2**14
-_PATIENCE = 3  # an event that needs more than so many times its evidence is worth improving first
-_SEPARATION = 2.5  # standard errors between the two rates, with one pair in the race
-_NEARBY = (-4, -2, -1, 1, 2, 4)
-_SPREAD = (0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999)
 
 
 @dataclass(frozen=True)
@@ -68,16 +62,15 @@ class Proposal:
     def weighted_rungs(self) -> dict[int, float]:
         """The main threshold, those beside it and some for the trade-off curve, as shares of α."""
         main, count = self.forecast.rung, len(self.candidate.thresholds)
-        nearby = {main + step for step in _NEARBY if 0 <= main + step < count}
+        nearby = {main + step for step in policy.NEARBY_THRESHOLDS if 0 <= main + step < count}
         reached = self.rates.mean(axis=0)
-        spread = {int(np.abs(reached - rate).argmin()) for rate in _SPREAD} - nearby - {main}
-        weights = {main: 0.7}
-        weights |= {rung: 0.22 / len(nearby) for rung in nearby}
-        weights |= {rung: 0.08 / len(spread) for rung in spread}
+        curve = {int(np.abs(reached - r).argmin()) for r in policy.CURVE_RATES} - nearby - {main}
+        weights = {main: policy.MAIN_WEIGHT}
+        weights |= {rung: policy.NEARBY_WEIGHT / len(nearby) for rung in nearby}
+        weights |= {rung: policy.CURVE_WEIGHT / len(curve) for rung in curve}
         # A rare event with too few hits to lead may still be the real leak.
-        weights[self.forecast.optimistic_rung] = max(
-            weights.get(self.forecast.optimistic_rung, 0), 0.04
-        )
+        rare = self.forecast.optimistic_rung
+        weights[rare] = max(weights.get(rare, 0), policy.OPTIMISTIC_WEIGHT)
         return {rung: weights[rung] / sum(weights.values()) for rung in sorted(weights)}
 
     def bound_after(
@@ -88,7 +81,7 @@ class Proposal:
         seen = self.candidate.counts.trials[:, self.forecast.rung].min()
         if not self.forecast.above:
             p, q, first, second = 1 - q, 1 - p, second, first
-        q = max(q, min(0.3 / seen, p))
+        q = max(q, min(policy.UNSEEN_HITS / seen, p))
         return forecaster.claim.bound(wilson(p, first, -z), wilson(q, second, z))
 
     def split(self, runs: int, forecaster: BoundForecaster) -> tuple[int, int]:
@@ -97,14 +90,14 @@ class Proposal:
         first = np.clip(np.round(runs * odds / (1 + odds)), 1, max(runs - 1, 1))
         bounds = self.bound_after(forecaster, first, np.maximum(runs - first, 1), forecaster.z)
         # Among splits that are nearly as good, the most even one risks least, and bounds δ best.
-        good = np.flatnonzero(bounds >= bounds.max() * (0.99 if self.one_sided else 0.9995))
-        chosen = int(first[good[np.abs(good - 15).argmin()]])
+        good = np.flatnonzero(bounds >= bounds.max() * (1 - policy.SPLIT_LOSS[self.one_sided]))
+        chosen = int(first[good[np.abs(good - len(odds) // 2).argmin()]])
         return chosen, runs - chosen
 
 
 def _proposal(race: Race, kind: Kind, arm: Arm, candidate: Candidate) -> Proposal:
     real = all(map(race.held, arm.option.pair.inputs))
-    runs = min(_RUNS_SHOWN, max(64, _CELLS_SHOWN // race.width))
+    runs = min(policy.RUNS_SHOWN, max(64, policy.CELLS_SHOWN // race.width))
     first, second = (
         race.samples[data].select(slice(runs)).owning()
         for data in (arm.option.pair.inputs if real else arm.inputs)
@@ -114,10 +107,9 @@ def _proposal(race: Race, kind: Kind, arm: Arm, candidate: Candidate) -> Proposa
 
 def leading(race: Race, arms: int = 1, each: int = 1) -> list[Proposal]:
     """The best events on values from the leading arms, best first."""
-    groups: tuple[Group, ...] = ("values", "stretched")
     found = [
         _proposal(race, "values", arm, candidate)
-        for group in groups
+        for group in VALUE_GROUPS
         for arm in dict.fromkeys(race.ranked(group)[:arms] + race.simplest(group)[: arms - 1])
         for candidate in arm.values[:each]
         if all(map(race.held, arm.inputs))
@@ -126,10 +118,10 @@ def leading(race: Race, arms: int = 1, each: int = 1) -> list[Proposal]:
 
 
 def best_first(proposals: list[Proposal]) -> list[Proposal]:
-    """A simpler pair takes the lead if it gives up no more than the noise, and at most 3%."""
+    """A simpler pair takes the lead if it gives up no more than the noise, and only a little."""
     found = sorted(proposals, key=Proposal.rank, reverse=True)
     if found and (best := found[0].forecast).value > 0:
-        enough = best.value - min(1.5 * best.noise, 0.03 * best.value)
+        enough = best.value - min(1.5 * best.noise, policy.SIMPLER_PAIR_LOSS * best.value)
         equals = [each for each in found if each.forecast.value >= enough]
         simplest = min(equals, key=lambda each: each.arm.option.size + 1e9 * each.arm.refused)
         found.sort(key=lambda each: each is not simplest)
@@ -165,16 +157,19 @@ def of_other_kinds(race: Race, on_values: Sequence[Proposal]) -> list[Proposal]:
     for arm in race.ranked("edge-inputs")[:1]:
         for candidate in arm.values[:1]:
             edge, forecast = _proposal(race, "edge-inputs", arm, candidate), candidate.forecast
-            worse = forecast.value > 1.1 * main.optimistic and forecast.conservative > 0
+            worse = (
+                forecast.conservative > 0
+                and forecast.value > policy.EDGE_OVER_VALUES * main.optimistic
+            )
             decisive = forecast.value > max(limit, main.optimistic) and limit >= main.value
-            promising = forecast.optimistic > 1.5 * max(limit, main.optimistic)
+            promising = forecast.optimistic > policy.OTHER_KIND_LEAD * max(limit, main.optimistic)
             if worse or decisive or promising or (edge.one_sided and forecast.conservative > limit):
                 found.append(edge)
     for arm in race.ranked("float-bits")[:1]:
         forecast = arm.bits[0].forecast
         if arm.leaks_through_bits and (
             forecast.conservative > arm.optimistic
-            or forecast.value > max(limit, 1.5 * arm.optimistic)
+            or forecast.value > max(limit, policy.OTHER_KIND_LEAD * arm.optimistic)
         ):
             found.append(_proposal(race, "float-bits", arm, arm.bits[0]))
     return found
@@ -184,13 +179,14 @@ def quickest(race: Race, z: float, ignored: Sequence[str]) -> tuple[float, Propo
     """The event that would refute the claim from the fewest runs a side, and those runs."""
     found = leading(race, each=4)
     # The more pairs there are, the larger the lead that one has by chance.
-    separation = _SEPARATION + math.sqrt(2 * math.log(len(race.arms)))
+    separation = policy.STOPPING_SEPARATION + math.sqrt(2 * math.log(len(race.arms)))
     best: tuple[float, Proposal | None] = math.inf, None
     for proposal in (*found, *of_other_kinds(race, found)):
         counts = proposal.candidate.counts.smoothed()
         if proposal.kind in ignored or proposal.forecast.separation < separation:
             continue
-        need, forecast = race.forecaster.quickest(counts, z, _PATIENCE * counts.trials.min())
+        most = policy.MOST_EXTRAPOLATION * counts.trials.min()
+        need, forecast = race.forecaster.quickest(counts, z, most)
         if forecast is not None and need < best[0] and forecast.separation > separation:
             candidate = replace(proposal.candidate, counts=counts, forecast=forecast)
             best = need, replace(proposal, candidate=candidate)

@@ -13,6 +13,7 @@ import numpy as np
 from dpaudit.outputs.columns import LAYOUT, Outputs, concatenate
 from dpaudit.outputs.events import Linear
 from dpaudit.privacy.inputs import Input
+from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster
 from dpaudit.search.learners import candidates, rounding
 from dpaudit.search.learners.candidates import Candidate, SkippedLearners
@@ -23,14 +24,7 @@ from dpaudit.stats import independence
 
 # Arms compete within a group. That of "float-bits" is the real pairs, ranked by other events.
 Group: TypeAlias = Literal["values", "stretched", "edge-inputs", "float-bits"]
-_CELLS_AN_INPUT = 2**21  # what is kept for learning: memory does not grow with the budget
-_RUNS_AN_INPUT = 2**18
-_CELLS_A_ROUND = 2**24
-_RUNS_A_ROUND = 2**21
-_RUNS_FOR_BITS = 2**12  # leaks through low bits are gross: more runs go only to one that shows
-_MOST_COLUMNS_ADDED = 2048
-_DARING = 0.6
-_TEACHERS = 3  # in each group and round, the pairs that try every learner
+VALUE_GROUPS: tuple[Group, ...] = ("values", "stretched")
 
 
 @dataclass(eq=False)
@@ -45,9 +39,7 @@ class Arm:
     bits: list[Candidate] = field(default_factory=list)
     transferred: list[Candidate] = field(default_factory=list)
     refused: bool = False  # every run on both inputs raised
-    constant_on_one_side: bool = (
-        False  # part of the output has varied on one input and never on the other
-    )
+    unusual: bool = False  # part of the output has varied on one input and never on the other
     strength: float = 0.0
     studied: tuple[int, bool] = (0, False)  # runs, and whether thoroughly
 
@@ -61,7 +53,8 @@ class Arm:
     @property
     def simplicity(self) -> float:
         """Inputs that the mechanism refuses make a poor witness, though its errors may leak."""
-        return 1 - 0.005 * math.log2(1 + self.option.size) - 0.15 * self.refused
+        size = math.log2(1 + self.option.size)
+        return 1 - policy.SIZE_PENALTY * size - policy.REFUSAL_PENALTY * self.refused
 
     @property
     def optimistic(self) -> float:
@@ -70,7 +63,8 @@ class Arm:
     @property
     def leaks_through_bits(self) -> bool:
         """Low bits also tell a number's size, so they must show clearly more than its value."""
-        return bool(self.bits) and self.bits[0].forecast.value > 1.15 * self.optimistic
+        least = policy.BITS_OVER_VALUES * self.optimistic
+        return bool(self.bits) and self.bits[0].forecast.value > least
 
     def priority(self, group: Group) -> float:
         """More optimistic than a forecast, so that a pair with few runs is not dropped early."""
@@ -78,7 +72,7 @@ class Arm:
             return -1.0
         best = found[0].forecast
         rank = best.rank(found[0].merit) * self.simplicity
-        return rank + (best.optimistic - best.value) * _DARING + 1e-6 * best.separation
+        return rank + (best.optimistic - best.value) * policy.OPTIMISM + 1e-6 * best.separation
 
     def separability(self, group: Group) -> float:
         """From 0 for samples that are alike to 1 for those that one event separates."""
@@ -137,9 +131,9 @@ class Race:
         return self.arms[0].inputs
 
     def widen(self, count: int, pool: int = 0) -> None:
-        """Enter the next options of the space, a quarter as many edge ones, and a pool."""
+        """Enter the next options of the space, some edge ones, and a pool."""
         self.enter_some(self._options, count)
-        self.enter_some(self._edge_options, math.ceil(count / 4))
+        self.enter_some(self._edge_options, math.ceil(count * policy.EDGE_PAIRS))
         self._pool += self.space.pool(pool, self._rng) if pool > 2 else []
 
     def vary(self, group: Group, count: int) -> None:
@@ -165,9 +159,8 @@ class Race:
             real = unstretched[0] if unstretched else self.arms[-1]
             # Where there are many weights to learn, any stretched score beats a real one.
             linear = [each for each in arm.values if isinstance(each.score, Linear)]
-            real.transferred = (
-                arm.values[:1] + sorted(linear, key=lambda c: -len(c.score.features))[:2]
-            )
+            linear.sort(key=lambda each: -len(each.score.features))
+            real.transferred = arm.values[:1] + linear[: policy.TRANSFERRED_SUMS]
 
     def ranked(self, group: Group) -> list[Arm]:
         if group == "float-bits":
@@ -178,22 +171,13 @@ class Race:
 
     def narrow(self, keep: Mapping[Group, int]) -> None:
         kept = {arm for group, count in keep.items() for arm in self.ranked(group)[:count]}
-        kept |= {
-            arm
-            for group in ("values", "stretched")
-            if keep[group] > 1
-            for arm in self.simplest(group)
-        }
+        kept |= {arm for group in VALUE_GROUPS if keep[group] > 1 for arm in self.simplest(group)}
         # From few runs, how far apart two samples lie is a steadier guide than any one event.
         apart = sorted(self.ranked("values"), key=lambda arm: -arm.separability("values"))
-        kept.update(apart[: keep["values"] * 2 // 3])
+        kept.update(apart[: int(keep["values"] * policy.KEPT_BY_SEPARABILITY)])
         # One or two unusual runs prove nothing yet, but they are how a rare leak first shows.
-        unusual = [
-            arm
-            for arm in self.ranked("values") + self.ranked("edge-inputs")
-            if arm.constant_on_one_side
-        ]
-        kept.update(unusual[: max(keep.values()) // 4 + 1])
+        unusual = [arm for arm in self.ranked("values") + self.ranked("edge-inputs") if arm.unusual]
+        kept.update(unusual[: math.ceil((max(keep.values()) + 1) * policy.KEPT_UNUSUAL)])
         for arm in self.arms:
             if arm not in kept:
                 arm.values, arm.bits = arm.values[:1], arm.bits[:1]
@@ -220,13 +204,12 @@ class Race:
 
     @property
     def most_a_round(self) -> int:
-        return max(min(_CELLS_A_ROUND // self.width, _RUNS_A_ROUND), 256)
+        return max(min(policy.CELLS_A_ROUND // self.width, policy.RUNS_A_ROUND), 256)
 
     @property
     def most_an_input(self) -> int:
-        return max(
-            min(_CELLS_AN_INPUT // self.width * (1 + 3 * (self.width > 256)), _RUNS_AN_INPUT), 64
-        )
+        times = 4 if self.width > policy.VERY_WIDE_OUTPUT else 1
+        return max(min(policy.CELLS_AN_INPUT // self.width * times, policy.RUNS_AN_INPUT), 64)
 
     def held(self, data: Input) -> int:
         return self.samples[data].size if data in self.samples else 0
@@ -258,7 +241,7 @@ class Race:
         held = [self.samples[data]] if data in self.samples and data not in self._stale else []
         self._stale.discard(data)
         widest = max(len(part.names) for part in held + parts)
-        self.samples[data] = concatenate(held + parts, widest + _MOST_COLUMNS_ADDED)
+        self.samples[data] = concatenate(held + parts, widest + policy.MOST_COLUMNS_ADDED)
         sample = self.samples[data]
         self.width = max(self.width, len(sample.names))
         self.unread |= sample.unread
@@ -279,31 +262,28 @@ class Race:
             )
             for first, second in pairs:
                 self.enter(self.space.between(first, second))
-            self._pool = outlying[: len(self._pool) // 6]  # the pool is narrowed like the pairs
-        groups: tuple[Group, ...] = ("values", "stretched", "edge-inputs")
-        for group in groups:
-            arms = self.ranked(group)
-            self._study(arms[:_TEACHERS], SkippedLearners())
-            pilots = [(arm.values, arm.strength) for arm in arms[:_TEACHERS]]
-            self._study(arms[_TEACHERS:], candidates.learners_to_skip(pilots))
-        leaders = [arm for group in groups[:2] for arm in self.ranked(group)[:thorough]]
+            self._pool = outlying[: len(self._pool) // policy.POOL_NARROWING]
+        for arms in map(self.ranked, (*VALUE_GROUPS, "edge-inputs")):
+            pilots, rest = arms[: policy.PILOT_PAIRS], arms[policy.PILOT_PAIRS :]
+            self._study(pilots, SkippedLearners())
+            self._study(rest, candidates.learners_to_skip([(a.values, a.strength) for a in pilots]))
+        leaders = [arm for group in VALUE_GROUPS for arm in self.ranked(group)[:thorough]]
         self._study(leaders, SkippedLearners(), thorough=True)
 
-    def _study(
-        self, arms: list[Arm], skipped_learners: SkippedLearners, thorough: bool = False
-    ) -> None:
+    def _study(self, arms: list[Arm], skipped: SkippedLearners, thorough: bool = False) -> None:
         # NumPy releases the GIL, but only large samples gain more than the switching costs.
         large = sum(self.held(arm.inputs[0]) for arm in arms) * self.width > 2**17 * len(arms)
-        if self._threads > 1 and large and self.width <= 256:
+        if self._threads > 1 and large and self.width <= policy.VERY_WIDE_OUTPUT:
             with ThreadPoolExecutor(min(self._threads, 4)) as threads:
-                list(threads.map(lambda arm: self.study(arm, skipped_learners, thorough), arms))
+                list(threads.map(lambda arm: self.study(arm, skipped, thorough), arms))
         else:
             for arm in arms:
-                self.study(arm, skipped_learners, thorough)
+                self.study(arm, skipped, thorough)
 
-    def study(self, arm: Arm, skipped_learners: SkippedLearners, thorough: bool) -> None:
+    def study(self, arm: Arm, skipped: SkippedLearners, thorough: bool) -> None:
         sizes = [self.held(data) for data in arm.inputs]
-        if min(sizes) < 2 or (sum(sizes) <= 1.1 * arm.studied[0] and thorough <= arm.studied[1]):
+        has_grown = sum(sizes) > policy.RELEARN_GROWTH * arm.studied[0]
+        if min(sizes) < 2 or not (has_grown or thorough > arm.studied[1]):
             return
         if not self._stale.isdisjoint(arm.inputs) or (self.is_late() and self._has_a_leader()):
             return
@@ -316,9 +296,9 @@ class Race:
             self.stretch = max(self.stretch, arm.stretch)
             if len(study.columns) or (len(study.floats) and self.only_rounding is None):
                 self.only_rounding = not len(study.columns)
-            arm.constant_on_one_side, arm.strength = study.constant_on_one_side, study.strength
-            if sum(sizes) > 1.1 * arm.studied[0]:
-                arm.values = candidates.on_values(study, self.forecaster, skipped_learners)
+            arm.unusual, arm.strength = study.constant_on_one_side, study.strength
+            if has_grown:
+                arm.values = candidates.on_values(study, self.forecaster, skipped)
                 arm.values = candidates.with_transferred(
                     arm.values, arm.transferred, study, self.forecaster
                 )
@@ -332,12 +312,11 @@ class Race:
         return any(arm.values for arm in self.arms if arm.group == "values")
 
     def _study_bits(self, arm: Arm, study: Study) -> None:
-        first, second = (sample.select(slice(_RUNS_FOR_BITS)) for sample in study.samples)
-        brief = (
-            Study((first, second), 1, self.drifting, arm.scale)
-            if study.samples[0].size > 2 * _RUNS_FOR_BITS
-            else study
-        )
+        """Leaks through low bits are gross, so all the runs are read only where a few show one."""
+        brief = study
+        if study.samples[0].size > 2 * policy.ESTIMATE_RUNS:
+            first, second = (sample.select(slice(policy.ESTIMATE_RUNS)) for sample in study.samples)
+            brief = Study((first, second), 1, self.drifting, arm.scale)
         arm.bits = candidates.on_bits(brief, self.forecaster)
         if brief is not study and arm.bits and arm.bits[0].forecast.value > 0.5 * arm.optimistic:
             arm.bits = candidates.on_bits(study, self.forecaster)

@@ -6,15 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpaudit.search import proposals
-from dpaudit.search.race import Arm, Group, Race
+from dpaudit.search import policy, proposals
+from dpaudit.search.race import VALUE_GROUPS, Arm, Group, Race
 
 Portion = Callable[[float], int]  # from a share of the budget to a number of runs
-_VALUE_GROUPS: tuple[Group, ...] = ("values", "stretched")
-_RUNS_A_PAIR = 32  # fewer would not show even a gross leak
-_CLOSER_LOOKS = (4, 8, 14)  # runs a side
-_NEARLY_APART = 0.7
-_STRETCHED_LEAK = 1.6  # the ε that stretching aims for
 
 
 class Step(NamedTuple):
@@ -27,16 +22,16 @@ class Step(NamedTuple):
 
 def small_rounds(race: Race, portion: Portion, drawn: Callable[[], int]) -> Iterator[Step]:
     """Small rounds first, so that a gross leak can end the audit at once."""
-    runs = 48
-    while drawn() + runs < portion(0.06):
+    runs = policy.FIRST_SMALL_ROUND
+    while drawn() + runs < portion(policy.SMALL_ROUNDS_SHARE):
         race.narrow(_to_keep(race, math.ceil(len(race.arms) / 2), edges=2))
-        race.widen(int(min(runs**0.4, 24)))
+        race.widen(int(min(runs**policy.SCREENING_GROWTH, policy.MOST_ADDED_EARLY)))
         if len(race.arms) == 1:
             runs = max(40 - drawn(), drawn() // 4)
         yield Step(runs)
-        for _ in range(2):
+        for _ in range(policy.EXTRA_ROUNDS):
             if len(race.arms) > 1 and (separated := _nearly_separated(race)):
-                yield Step(max(runs // 3, 32), only=separated)
+                yield Step(max(runs // 3, policy.LEAST_RUNS_A_PAIR), only=separated)
         runs *= 2 if runs < 2000 else 3
 
 
@@ -44,7 +39,8 @@ def _nearly_separated(race: Race) -> list[Arm]:
     """The pair whose two samples hardly overlap, if there is one. It gets more runs at once."""
     groups: tuple[Group, ...] = ("values", "edge-inputs", "float-bits")
     apart = {arm: arm.separability(group) for group in groups for arm in race.ranked(group)[:1]}
-    return [max(apart, key=apart.__getitem__)] if max(apart.values(), default=0) > 0.5 else []
+    best = sorted(apart, key=lambda arm: -apart[arm])[:1]
+    return [arm for arm in best if apart[arm] > policy.SEPARATED]
 
 
 def promises_violation(race: Race, learn_from: Callable[[Step], None]) -> bool:
@@ -58,39 +54,41 @@ def promises_violation(race: Race, learn_from: Callable[[Step], None]) -> bool:
     arm, group = max(
         leaders, key=lambda each: each[0].separability(each[1]) * (each[1] != "stretched")
     )
-    for runs in _CLOSER_LOOKS:
+    for runs in policy.CLOSER_LOOKS:
         if (missing := 2 * runs - sum(map(race.held, arm.inputs))) > 0:
             learn_from(Step(missing + 2, only=[arm]))
         unstudied = arm.studied[0] < 1.7 * runs  # the time ran out
-        if unstudied or arm.separability(group) < _NEARLY_APART:
+        if unstudied or arm.separability(group) < policy.STILL_SEPARATED:
             return False
     return True
 
 
 def search(race: Race, portion: Portion) -> Iterator[Step]:
     """Screen many pairs, then halve them while varying the best."""
-    screening = min(portion(0.035), race.most_a_round)
-    count = int(np.clip(screening**0.4, 2, 72))
-    given = min(race.space.required, portion(0.1) // _RUNS_A_PAIR)
-    screening = max(screening, given * _RUNS_A_PAIR)
-    race.widen(max(count, given), pool=min(screening // 48, 2048 if race.width < 16 else 512))
+    screening = min(portion(policy.SCREENING_SHARE), race.most_a_round)
+    count = int(np.clip(screening**policy.SCREENING_GROWTH, 2, policy.MOST_SCREENED))
+    given = min(race.space.required, portion(policy.GIVEN_PAIRS_SHARE) // policy.LEAST_RUNS_A_PAIR)
+    screening = max(screening, given * policy.LEAST_RUNS_A_PAIR)
+    pool = min(screening // policy.POOL_RUNS, policy.MOST_POOLED[race.width >= 16])
+    race.widen(max(count, given), pool)
     yield Step(screening)
     if len(race.arms) + len(race.eliminated) > 1:
         _after_screening(race, count)
-        yield Step(portion(0.045))
+        yield Step(portion(policy.STRETCHING_SHARE))
         # Memory caps what a round can keep, so a large budget buys more rounds instead.
-        turns = int(np.clip(portion(0.06) / race.most_a_round, 2, 4))
+        turns = int(np.clip(portion(policy.REFINING_SHARE) / race.most_a_round, 2, 4))
         for turn in range(turns):
-            _refine(race, max(2, count // (8 if turn == 0 else 18)), max(4, count // 8), turn == 0)
-            yield Step(portion(0.06) // turns)
+            kept = max(2, int(count * policy.KEPT_REFINING[turn > 0]))
+            _refine(race, kept, max(4, int(count * policy.ADDED_MOVES)), restretch=turn == 0)
+            yield Step(portion(policy.REFINING_SHARE) // turns)
         race.narrow(_to_keep(race, 3 if count > 20 else 2))
-        race.promote(1 if race.width <= 64 else 2)
-    yield Step(portion(0.035), thorough=True)
+        race.promote(1 if race.width <= policy.WIDE_OUTPUT else 2)
+    yield Step(portion(policy.LAST_LEARNING_SHARE), thorough=True)
 
 
 def _to_keep(race: Race, count: int, edges: int = 1) -> dict[Group, int]:
     """Pairs to keep in each group. The one that is behind keeps one, in case its rank is noise."""
-    real, stretched = (race.ranked(group)[:1] for group in _VALUE_GROUPS)
+    real, stretched = (race.ranked(group)[:1] for group in VALUE_GROUPS)
     # Real pairs' counts are far noisier, so their optimistic forecasts say little.
     seen = max((c.forecast.value for arm in real for c in arm.values[:1]), default=0.0)
     conservative = max(
@@ -98,8 +96,8 @@ def _to_keep(race: Race, count: int, edges: int = 1) -> dict[Group, int]:
     )
     inferred = stretched[0].optimistic if stretched else 0.0
     return {
-        "values": count if seen >= 0.8 * inferred else 1,
-        "stretched": count if inferred > 0.7 * conservative else 1,
+        "values": count if seen >= policy.REAL_KEEPS_UP * inferred else 1,
+        "stretched": count if inferred > policy.STRETCHED_KEEPS_UP * conservative else 1,
         "edge-inputs": edges,
         "float-bits": 1,
     }
@@ -110,28 +108,29 @@ def _stretch_for(race: Race, bound: float) -> int:
     claim = race.forecaster.claim
     # A curve is quoted far out in its tail, where ε is about four times the usual privacy loss.
     loss = claim.shift(bound) / (4 if claim.leak(0) is None else 1)
-    return int(np.clip(_STRETCHED_LEAK / max(loss, 1e-3), 2, 999)) - 1 | 1
+    return int(np.clip(policy.STRETCHED_LEAK / max(loss, 1e-3), 2, 999)) - 1 | 1
 
 
 def _least_stretch(race: Race) -> int:
     """A leak that is spread over many outputs is faint in each of them."""
-    return 7 if race.width > 64 else 1
+    return policy.WIDE_STRETCH if race.width > policy.WIDE_OUTPUT else 1
 
 
 def _after_screening(race: Race, count: int) -> None:
     ranked, claim = race.ranked("values"), race.forecaster.claim
     seen = ranked[0].values[0].forecast.conservative if ranked[0].values else 0.0
-    stretch = min(_stretch_for(race, 1.2 * seen), max(_stretch_for(race, claim.limit), 9))
-    stretch = max(stretch, _least_stretch(race))
+    most = max(_stretch_for(race, claim.limit), 9)
+    stretch = max(min(_stretch_for(race, policy.STRETCH_MARGIN * seen), most), _least_stretch(race))
     before = len(race.arms)
     if stretch > 1:
-        race.enter_some((arm.option for arm in ranked[: count // 8]), count, stretch)
-        race.enter_some(race.space.options(), count // 2, stretch)
-    real = max(2, count // (24 if len(race.arms) > before else 3))
-    edges = max(2, count // 24)
+        leaders = ranked[: int(count * policy.STRETCHED_LEADERS)]
+        race.enter_some((arm.option for arm in leaders), count, stretch)
+        race.enter_some(race.space.options(), int(count * policy.STRETCHED_FIRST), stretch)
+    edges = max(2, int(count * policy.KEPT_ASIDE))
+    real = edges if len(race.arms) > before else max(2, int(count * policy.KEPT_REAL))
     race.narrow({"values": real, "stretched": count, "edge-inputs": edges, "float-bits": 2})
     if seen == 0:
-        race.widen(count // 6)
+        race.widen(int(count * policy.ADDED_IF_NO_LEAK))
 
 
 def _refine(race: Race, count: int, moves: int, restretch: bool) -> None:
@@ -140,11 +139,12 @@ def _refine(race: Race, count: int, moves: int, restretch: bool) -> None:
     if restretch and keep["stretched"] == count and (stretched := race.ranked("stretched")):
         # The first stretch was a guess. Now the size of the leak is known.
         stretch = min(_stretch_for(race, stretched[0].optimistic), 4 * stretched[0].stretch - 1)
-        if not 0.25 < stretch / stretched[0].stretch < 1.6:
+        low, high = policy.RESTRETCH_OUTSIDE
+        if not low < stretch / stretched[0].stretch < high:
             race.restretch(max(stretch, _least_stretch(race), 3))
     leaders = proposals.leading(race)
     if any(each.kind == "edge-inputs" for each in proposals.of_other_kinds(race, leaders)):
-        race.vary("edge-inputs", 2)
-    groups = [group for group in _VALUE_GROUPS if keep[group] == count and race.ranked(group)]
+        race.vary("edge-inputs", policy.EDGE_MOVES)
+    groups = [group for group in VALUE_GROUPS if keep[group] == count and race.ranked(group)]
     for group in groups:
         race.vary(group, moves // len(groups))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpaudit.privacy.inputs import Input
+from dpaudit.search import policy
 from dpaudit.search.forecast import ThresholdCounts
 from dpaudit.search.proposals import Proposal, best_first
 from dpaudit.search.race import Race
@@ -17,7 +18,9 @@ class Validation:
 
     def __init__(self, race: Race, found: list[Proposal], most: int, *, real: bool) -> None:
         best = found[0].forecast.value
-        promising = [each for each in found if each.forecast.optimistic >= 0.7 * best]
+        promising = [
+            each for each in found if each.forecast.optimistic >= policy.FINALIST_KEEPS_UP * best
+        ]
         simplest = min(promising, key=lambda each: each.arm.option.size)
         # The leader may owe its place to luck, so each group's best enters the first stage.
         fallbacks = {each.arm.group: each for each in reversed(found) if not real}
@@ -34,7 +37,8 @@ class Validation:
         for number, proposal in enumerate(self.finalists):
             # A real pair is stretched too, unless it surely leaks more than stretching has shown.
             like = stretched and proposal.forecast.conservative < stretched[0].forecast.optimistic
-            option, stretch = proposal.arm.option, stretched[0].stretch // 3 | 1 if like else 1
+            option = proposal.arm.option
+            stretch = stretched[0].stretch // policy.VALIDATION_UNSTRETCH | 1 if like else 1
             apart = None if real or stretch == 1 else race.space.stretched(option, stretch)
             apart = apart if apart and apart.option.key == option.key else None
             self._stretches.append(apart.stretch if apart else 1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dpaudit.outputs.events import HUGE, Score
 from dpaudit.outputs.features import Derived, Operation
+from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners import joint, single, trees
 from dpaudit.search.learners.cuts import (
@@ -20,8 +21,6 @@ from dpaudit.search.learners.cuts import (
     tail_ranks,
 )
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Study
-
-_RUNGS = 49
 
 
 @dataclass(frozen=True)
@@ -51,13 +50,13 @@ def candidate(learned: Learned, forecaster: BoundForecaster, stretch: int) -> Ca
     pooled = np.concatenate([first, second])
     pooled.sort(kind="stable")  # merges the two sorted halves
     ranks = distinct_ranks(pooled)
-    if len(ranks) > _RUNGS:
+    if len(ranks) > policy.THRESHOLDS:
         # Just past one side's extremes lie the events that it may never produce.
         past = np.searchsorted(pooled, [first[-1], second[-1]], side="right")
         before = np.searchsorted(pooled, [first[0], second[0]])
         margins = np.array([0, 3, 12, 50])[:, None]
         edges = np.concatenate([past + margins, before - margins]).ravel()
-        ranks = np.concatenate([tail_ranks(len(pooled), _RUNGS), edges])
+        ranks = np.concatenate([tail_ranks(len(pooled), policy.THRESHOLDS), edges])
         ranks = ranks[(ranks > 0) & (ranks < len(pooled))]
     thresholds = cuts_at(pooled, ranks, learned.tolerance)
     if not len(thresholds):
@@ -84,18 +83,15 @@ class SkippedLearners(NamedTuple):
 
 
 def on_values(
-    study: Study, forecaster: BoundForecaster, skipped_learners: SkippedLearners
+    study: Study, forecaster: BoundForecaster, skipped: SkippedLearners
 ) -> list[Candidate]:
     """Events on outputs read as real numbers and structures, best first."""
     if not len(study.columns):
         return []
-    skipped = (
-        skipped_learners.losers if study.strength < 2 * skipped_learners.strength else frozenset()
-    )
     found = [
         replace(each, family=family)
         for family, learner in LEARNERS.items()
-        if family not in skipped
+        if family not in skipped.losers or study.strength >= 2 * skipped.strength
         for each in _ranked(learner(study), forecaster, study.stretch)
     ]
     return sorted(found, key=lambda each: -each.rank)
@@ -107,7 +103,10 @@ def learners_to_skip(studied: Sequence[tuple[list[Candidate], float]]) -> Skippe
     if not clear:
         return SkippedLearners()
     useful = {
-        c.family for found in clear for c in found if c.forecast.optimistic > 0.9 * found[0].rank
+        c.family
+        for found in clear
+        for c in found
+        if c.forecast.optimistic > policy.LEARNER_KEEPS_UP * found[0].rank
     }
     losers = set(LEARNERS) - useful - {"thresholds", "periodic", "equalities"}
     return SkippedLearners(frozenset(losers), max(strength for _, strength in studied))
@@ -129,13 +128,13 @@ def with_trees(
     found: list[Candidate], study: Study, forecaster: BoundForecaster
 ) -> list[Candidate]:
     """Add events from the tree learners, and return all candidates, best first."""
-    if len(study.columns) < 2 or min(study.columns.splits) < 100:
+    if len(study.columns) < 2 or min(study.columns.splits) < policy.TREE_RUNS:
         return found
     table = _together(study.shortlist, _derived(study)).shortlist(16)
     added = _ranked(trees.tree(table), forecaster, study.stretch)
     # Boosting is slow to fit and to count, so it gets a turn only where one tree leads.
     leads = added and added[0].rank > max((each.rank for each in found), default=0)
-    if leads and min(table.splits) >= 2000:
+    if leads and min(table.splits) >= policy.BOOSTING_RUNS:
         added += _ranked(trees.boosted(table), forecaster, study.stretch)
     return sorted(found + added, key=lambda each: -each.rank)
 
@@ -143,12 +142,12 @@ def with_trees(
 def _has_signal(study: Study) -> bool:
     """Most pairs of a large race show nothing, and the costly learners would find only noise."""
     table = study.shortlist
-    too_few_to_tell = len(table) == 1 and min(table.splits) < 300
-    return too_few_to_tell or study.strength > 2
+    too_few_to_tell = len(table) == 1 and min(table.splits) < policy.FEW_RUNS
+    return too_few_to_tell or study.strength > policy.SIGNAL_STRENGTH
 
 
 def _thresholds(study: Study) -> Iterator[Learned]:
-    return single.learn(study.shortlist, most=3 if _has_signal(study) else 1)
+    return single.learn(study.shortlist, policy.THRESHOLD_FEATURES if _has_signal(study) else 1)
 
 
 def _equalities(study: Study) -> Iterator[Learned]:
@@ -177,11 +176,11 @@ def _combined(study: Study) -> Iterator[Learned]:
     if (derived := _derived(study)) is None:
         return
     alone, combined = study.shortlist.strength.max(), derived.strength.max()
-    if combined > max(0.5 * alone, 2):
+    if combined > max(policy.DERIVED_KEEPS_UP * alone, policy.SIGNAL_STRENGTH):
         yield from single.learn(derived, most=1)
         if combined > alone:
             yield from single.shapes(derived)
-        if combined > 0.8 * alone and (steps := _increments(study, derived)) is not None:
+        if combined > policy.INCREMENTS_KEEP_UP * alone and (steps := _increments(study, derived)):
             yield from joint.clipped_sums(steps, study.stretch)
 
 
@@ -276,12 +275,12 @@ def _bit_learners(study: Study, floats: FeatureMatrix) -> Iterator[Learned]:
         return FeatureMatrix(table.features, table.sides, [EXACT] * len(table))
 
     low_bits = exact(study.derive([Derived("low-bit", (str(f),)) for f in floats.features]))
-    low_bits = low_bits.shortlist()
+    low_bits = low_bits.shortlist(policy.SHORTLIST)
     row = int(low_bits.strength.argmax())
     best = low_bits.features[row]
     assert isinstance(best, Derived)
     yield single.threshold(best, (low_bits.sides[0][row], low_bits.sides[1][row]), EXACT)
-    yield single.categories(low_bits, row)
+    yield single.categories(low_bits, row, policy.MERIT_DERIVED)
     yield from joint.additive(low_bits)
     # A float's spacing depends on its size, so some bits are possible only at some sizes.
     sized = _together(
@@ -291,4 +290,4 @@ def _bit_learners(study: Study, floats: FeatureMatrix) -> Iterator[Learned]:
     yield from joint.patterns(sized)
     column = exact(floats.rows([floats.features.index(best.columns[0])]))
     if len(np.unique(column.subsample)) < column.subsample.size * 0.9:  # the exact values repeat
-        yield single.categories(column, 0, merit=0.9)
+        yield single.categories(column, 0, policy.MERIT_EXACT_FLOATS)

@@ -7,13 +7,13 @@ import numpy as np
 from dpaudit.outputs import events
 from dpaudit.outputs.events import Linear, Steps, bin_of, cell_keys
 from dpaudit.outputs.features import is_textual
+from dpaudit.search import policy
 from dpaudit.search.learners.cuts import Tolerance, bin_edges
 from dpaudit.search.learners.single import log_ratios, rounded
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides
 
 _MOST_CORRELATED = 48
 _MOST_CELLS = 2048
-_COVARIANCE_RUNS = 2**12
 
 
 def posterior_means(z: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ def posterior_means(z: np.ndarray) -> np.ndarray:
 def _moments(sides: Sides) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """The gap between the sides' means, the spread within a side, and some centred runs."""
     means = [side.mean(axis=1) for side in sides]
-    runs = max(256, min(_COVARIANCE_RUNS, 2**20 // len(sides[0])))
+    runs = max(256, min(policy.ESTIMATE_RUNS, 2**20 // len(sides[0])))
     centred = [side[:, :runs] - mean[:, None] for side, mean in zip(sides, means, strict=True)]
     gap = means[0] - means[1]
     variance = sum(np.einsum("ij,ij->i", side, side) / side.shape[1] for side in centred) / 2
@@ -54,7 +54,7 @@ def _discriminant(gap: np.ndarray, spread: np.ndarray, centred: list[np.ndarray]
 
 
 def linear_score(
-    table: FeatureMatrix, window: np.ndarray, weights: np.ndarray, merit: float = 0.98
+    table: FeatureMatrix, window: np.ndarray, weights: np.ndarray, merit: float
 ) -> Iterator[Learned]:
     """`window` has a row each for the low ends, the high ends and the fills."""
     used = np.flatnonzero(weights)
@@ -116,15 +116,18 @@ def clipped_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
         if alike:
             similar = np.ptp(spread[large]) < 0.3 * spread[large].max()
             yield from linear_score(
-                table, window, np.sign(z) * large / (1 if similar else spread), 0.995
+                table,
+                window,
+                np.sign(z) * large / (1 if similar else spread),
+                policy.MERIT_PLAIN_SUM,
             )
         if not (alike and np.sum(effects[~large] ** 2) < 0.03 * np.sum(effects**2)):
-            yield from linear_score(table, window, effects / spread)
+            yield from linear_score(table, window, effects / spread, policy.MERIT_FITTED)
         if number == 0:  # correlated noise can cancel, even with a feature that shows nothing alone
             best = np.sort(np.argsort(-np.abs(z), kind="stable")[:_MOST_CORRELATED])
             weights = np.zeros(len(table))
             weights[best] = _discriminant(gap[best], spread[best], [c[best] for c in centred])
-            yield from linear_score(table, window, weights)
+            yield from linear_score(table, window, weights, policy.MERIT_FITTED)
 
 
 def additive(table: FeatureMatrix) -> Iterator[Learned]:
@@ -149,7 +152,7 @@ def additive(table: FeatureMatrix) -> Iterator[Learned]:
         tuple(tuple(h[: len(e) + 2].tolist()) for h, e in zip(heights, edges, strict=True)),
     )
     first, second = (looked_up(side).sum(axis=0) for side in table.held_out(table.bins))
-    yield Learned(score, (first, second), merit=0.975)
+    yield Learned(score, (first, second), merit=policy.MERIT_ADDITIVE)
 
 
 def patterns(table: FeatureMatrix) -> Iterator[Learned]:
@@ -169,7 +172,7 @@ def patterns(table: FeatureMatrix) -> Iterator[Learned]:
                 side[row] = bin_of(values[row], edges[row])
     for count in sorted({min(len(table), most) for most in (24, 8, 4, 2)}, reverse=True):
         rows = np.sort(order[:count])
-        few = cell_keys(bins[0][rows, : min(table.splits[0], 4096)])
+        few = cell_keys(bins[0][rows, : min(table.splits[0], policy.ESTIMATE_RUNS)])
         if len(np.unique(few)) <= len(few) / 4:
             break
     else:
@@ -191,4 +194,4 @@ def patterns(table: FeatureMatrix) -> Iterator[Learned]:
         tuple(heights[kept].tolist()),
     )
     first, second = (score.of_keys(side) for side in table.held_out(keys))
-    yield Learned(score, (first, second), merit=0.98)
+    yield Learned(score, (first, second), merit=policy.MERIT_FITTED)

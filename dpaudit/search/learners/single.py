@@ -6,12 +6,12 @@ import numpy as np
 
 from dpaudit.outputs.events import HUGE, Linear, Steps, bin_of
 from dpaudit.outputs.features import Derived, Feature, is_textual
+from dpaudit.search import policy
 from dpaudit.search.forecast import shrunk_log_ratio
 from dpaudit.search.learners.cuts import EXACT, Tolerance, bin_edges, cuts_at, distinct_ranks
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study, contrast
 
 _MOST_CATEGORIES = 4096
-_FEW_RUNS = 3000
 _FOLDS = 6
 _MODULI = np.array([*range(2, 33), 50, 60, 64, 100, 128, 256, 1000])
 
@@ -41,7 +41,7 @@ def rounded(values: np.ndarray) -> tuple[float, ...]:
     return tuple((np.round(values, digits) + 0.0).tolist())
 
 
-def categories(table: FeatureMatrix, row: int, merit: float = 0.99) -> Learned:
+def categories(table: FeatureMatrix, row: int, merit: float) -> Learned:
     """A likelihood-ratio table: a cell for each value that repeats, or bins where none does."""
     values = table.sides[0][row], table.sides[1][row]
     training = np.sort(np.concatenate([side[: 2**17] for side in table.training(values)]))
@@ -97,7 +97,9 @@ def smooth_ratio(table: FeatureMatrix, row: int) -> Iterator[Learned]:
     first, second = (others @ kernel + 2) / others.sum(axis=2, keepdims=True)
     ratios = np.log(first / second)
     score = Steps((table.features[row],), (tuple(edges.tolist()),), (rounded(ratios[-1]),))
-    yield Learned(score, (ratios[folds[0], cells[0]], ratios[folds[1], cells[1]]), merit=0.94)
+    yield Learned(
+        score, (ratios[folds[0], cells[0]], ratios[folds[1], cells[1]]), merit=policy.MERIT_SHAPE
+    )
 
 
 def intervals(table: FeatureMatrix, row: int) -> Iterator[Learned]:
@@ -112,9 +114,8 @@ def intervals(table: FeatureMatrix, row: int) -> Iterator[Learned]:
     low, high = np.unravel_index(z.argmax(), z.shape)
     sides = table.sides[0][row], table.sides[1][row]
     # Where one side is more spread out, the narrower one tells best where the middle is.
-    quartiles = [
-        np.sort(side[:4096])[min(len(side), 4096) * np.arange(1, 4) // 4] for side in sides
-    ]
+    ordered = [np.sort(side[: policy.ESTIMATE_RUNS]) for side in sides]
+    quartiles = [side[len(side) * np.arange(1, 4) // 4] for side in ordered]
     narrower = min(quartiles, key=lambda q: q[2] - q[0])
     centres = [(narrower.sum() + narrower[1]) / 4] + (
         [(edges[low] + edges[high]) / 2] if table.splits[0] > 100 else []
@@ -129,7 +130,7 @@ def intervals(table: FeatureMatrix, row: int) -> Iterator[Learned]:
             tolerance = Tolerance(
                 tolerance.relative, tolerance.absolute + tolerance.relative * abs(feature.by)
             )
-            yield threshold(feature, (first, second), tolerance, merit=0.94)
+            yield threshold(feature, (first, second), tolerance, merit=policy.MERIT_SHAPE)
 
 
 def periodic(study: Study) -> Iterator[Learned]:
@@ -138,7 +139,7 @@ def periodic(study: Study) -> Iterator[Learned]:
     for row, column in enumerate(table.features):
         if not isinstance(column, str) or is_textual(column) or len(table.edges[row]) < 3:
             continue
-        sides = [side[row, :4096] for side in table.training(table.sides)]
+        sides = [side[row, : policy.ESTIMATE_RUNS] for side in table.training(table.sides)]
         sides = [side[np.abs(side) < 2**53] for side in sides]
         if min(map(len, sides)) < 4:
             continue
@@ -148,7 +149,9 @@ def periodic(study: Study) -> Iterator[Learned]:
             found.append((np.inf, 1.0, column))
     if found and max(found)[0] > 3:
         _, modulus, column = max(found)
-        yield categories(study.derive([Derived("mod", (column,), modulus)]), 0, merit=0.97)
+        yield categories(
+            study.derive([Derived("mod", (column,), modulus)]), 0, policy.MERIT_RESIDUE
+        )
 
 
 def _best_modulus(sides: list[np.ndarray]) -> tuple[float, float]:
@@ -177,12 +180,11 @@ def learn(table: FeatureMatrix, most: int) -> Iterator[Learned]:
             yield categories(table, row, merit=1.0)
             continue
         values = table.sides[0][row], table.sides[1][row]
-        yield threshold(
-            feature, values, table.tolerances[row], 1 if isinstance(feature, str) else 0.99
-        )
+        merit = 1 if isinstance(feature, str) else policy.MERIT_DERIVED
+        yield threshold(feature, values, table.tolerances[row], merit)
         two_valued = len(table.edges[row]) == 1 and not np.isnan(table.subsample[row]).any()
         if rank == 0 and table.tolerances[row] == EXACT and not two_valued:
-            yield categories(table, row, merit=0.98)
+            yield categories(table, row, policy.MERIT_FITTED)
 
 
 def shapes(table: FeatureMatrix) -> Iterator[Learned]:
@@ -191,7 +193,7 @@ def shapes(table: FeatureMatrix) -> Iterator[Learned]:
     if is_textual(table.features[row]):
         return
     if table.tolerances[row] != EXACT:
-        yield categories(table, row, merit=0.94)
+        yield categories(table, row, merit=policy.MERIT_SHAPE)
     yield from intervals(table, row)
-    if min(table.splits) < _FEW_RUNS:
+    if min(table.splits) < policy.KERNEL_RUNS:
         yield from smooth_ratio(table, row)

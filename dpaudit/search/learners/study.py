@@ -11,13 +11,11 @@ from dpaudit.outputs.columns import Outputs, differs, is_negative_zero
 from dpaudit.outputs.events import Score, bin_of
 from dpaudit.outputs.features import Derived, Feature, compute, is_textual
 from dpaudit.outputs.snapshots import RAISED
+from dpaudit.search import policy
 from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, bin_edges
 from dpaudit.search.learners.rounding import as_array, beyond_rounding, tolerances_of
 
 Sides = tuple[np.ndarray, np.ndarray]
-_SUBSAMPLE = 2048  # runs a side that are enough to place quantiles
-_SHORTLIST = 24
-_TRAINING = 0.6
 
 
 class Learned(NamedTuple):
@@ -36,7 +34,7 @@ class FeatureMatrix:
         self, features: Sequence[Feature], sides: Sides, tolerances: Sequence[Tolerance]
     ) -> None:
         self.features, self.sides, self.tolerances = tuple(features), sides, list(tolerances)
-        self.splits = tuple(max(1, int(side.shape[1] * _TRAINING)) for side in sides)
+        self.splits = tuple(max(1, int(side.shape[1] * policy.TRAINING_SHARE)) for side in sides)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -62,7 +60,7 @@ class FeatureMatrix:
     @cached_property
     def subsample(self) -> np.ndarray:
         """A few training runs of both sides."""
-        runs = max(64, min(_SUBSAMPLE, 2**19 // max(len(self), 1)))
+        runs = max(64, min(policy.SUBSAMPLE_RUNS, 2**19 // max(len(self), 1)))
         return np.concatenate([side[:, :runs] for side in self.training(self.sides)], axis=1)
 
     @cached_property
@@ -105,7 +103,7 @@ class FeatureMatrix:
         first, second = np.log((tails + 0.5) / np.array(self.splits)[:, None, None])
         return (np.abs(first - second) - 2 * np.sqrt((1 / (tails + 0.5)).sum(axis=0))).max(axis=1)
 
-    def shortlist(self, most: int = _SHORTLIST) -> "FeatureMatrix":
+    def shortlist(self, most: int) -> "FeatureMatrix":
         """The features that differ most, by a test that is cheap enough for thousands."""
         if len(self) <= most:
             return self
@@ -164,7 +162,8 @@ class Study:
             if not varies.all():
                 varies[~varies] = differs(side[~varies], start[~varies]).any(axis=1)
         # The sign of a zero is one of its low bits, and the only one that a whole number has.
-        signed = np.any([is_negative_zero(s[:, :_SUBSAMPLE]).any(axis=1) for s in sides], axis=0)
+        zeros = [is_negative_zero(side[:, : policy.SUBSAMPLE_RUNS]) for side in sides]
+        signed = np.logical_or.reduce(np.hstack(zeros), axis=1)
         kept = np.flatnonzero(varies | signed)
         self._signed = signed[kept]
         varying = FeatureMatrix(names, sides, [EXACT] * len(names)).rows(kept)
@@ -193,7 +192,7 @@ class Study:
 
     @cached_property
     def shortlist(self) -> FeatureMatrix:
-        return self.columns.shortlist()
+        return self.columns.shortlist(policy.SHORTLIST)
 
     @cached_property
     def strength(self) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dpaudit.outputs.events import Rule, Rules
+from dpaudit.search import policy
 from dpaudit.search.learners.single import log_ratios, rounded
 from dpaudit.search.learners.study import FeatureMatrix, Learned
 
@@ -58,7 +59,7 @@ def tree(table: FeatureMatrix) -> Iterator[Learned]:
     )
     heights = rounded(log_ratios(first, second, table.splits))
     rules = [Rule(path, heights[leaf]) for leaf, path in _leaves(model.tree_, table).items()]
-    yield from _learned(table, rules, 1, merit=0.98)
+    yield from _learned(table, rules, 1, merit=policy.MERIT_FITTED)
 
 
 def boosted(table: FeatureMatrix) -> Iterator[Learned]:
@@ -72,4 +73,4 @@ def boosted(table: FeatureMatrix) -> Iterator[Learned]:
         for stage in model.estimators_[:, 0]
         for leaf, path in _leaves(stage.tree_, table).items()
     ]
-    yield from _learned(table, rules, len(model.estimators_), merit=0.92)
+    yield from _learned(table, rules, len(model.estimators_), merit=policy.MERIT_BOOSTED)
