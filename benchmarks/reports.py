@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 import dpaudit
-from dpaudit.report.pages import IndexEntry, index_page
+from dpaudit.report.entries import IndexEntry
+from dpaudit.report.pages import index_page
 
 _TIMED = "{}\nimport time; start = time.process_time()\n{}\nprint(time.process_time() - start)"
 

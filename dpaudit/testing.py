@@ -1,4 +1,4 @@
-"""`assert_private`. The pytest plugin imports this module, so it imports the engine only on use."""
+"""`assert_private`. The pytest plugin imports this module, so it imports the rest only on use."""
 
 import shlex
 from collections.abc import Callable

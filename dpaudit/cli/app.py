@@ -1,4 +1,4 @@
-"""The commands. Their modules import the engine only when they run, to keep `--help` fast."""
+"""The commands. Their modules import the rest only when they run, to keep `--help` fast."""
 
 from collections.abc import Callable
 from importlib import metadata

@@ -1,15 +1,14 @@
 """`dpaudit audit`."""
 
 import contextlib
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dpaudit.cli import flags as shared
 from dpaudit.cli import terminal
-from dpaudit.cli.exits import finish_uninterrupted, interrupts_held
 from dpaudit.errors import Interrupted, UsageError
+from dpaudit.support import interrupts
 
 if TYPE_CHECKING:
     from dpaudit.audits.auditing import Audit
@@ -33,7 +32,7 @@ def audit(
     from dpaudit.audits.settings import Settings
     from dpaudit.audits.several import Job
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.cli.running import pages_in_workers, prepare_sparing, run_several
+    from dpaudit.cli.running import prepare_sparing, run_several
 
     delivery = Delivery(flags)
     settings = Settings.of(shared.keywords(flags))
@@ -47,7 +46,7 @@ def audit(
         jobs = [Job(target, settings) for target in targets]
         results = run_several(jobs, delivery)
         title = "All mechanisms" if everything else "Audits"
-        delivery.many(title, results, partial(pages_in_workers, jobs=settings.jobs))
+        delivery.many(title, results)
         return delivery.exit_status
     prepared = prepare_sparing(Job(targets[0] if targets else None, settings), delivery)
     return delivery.draw(_run_and_save(prepared, delivery))
@@ -65,16 +64,17 @@ def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
                 show(drawn, budget, f"{spec.claim.symbol} ≥ {words.at_least(bound)}")
 
             try:
-                with interrupts_held():
-                    from dpaudit.audits.resuming import checkpoint_for
+                interrupts.hold()  # an import that Ctrl-C cut short could not be used later
+                from dpaudit.audits.resuming import checkpoint_for
 
-                    kept = checkpoint_for(spec, prepared.function, must_exist=True)
-                    checkpoint = stack.enter_context(kept)
+                kept = checkpoint_for(spec, prepared.function, must_exist=True)
+                checkpoint = stack.enter_context(kept)
+                interrupts.release()
                 result = prepared.run(isolate=True, progress=progress, checkpoint=checkpoint)
             except KeyboardInterrupt:  # before the first round; the rounds deal with their own
-                finish_uninterrupted()
+                interrupts.hold()
                 result = spec.without_verdict(Interrupted())
-            finish_uninterrupted()
+            interrupts.hold()
             delivery.decided(result.exit_status)
         delivery.found_inputs = checkpoint.dependencies.paths() if checkpoint else []
         delivery.save(result)

@@ -3,25 +3,28 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from dpaudit.cli import paths, status, terminal
-from dpaudit.cli.exits import finish_uninterrupted
 from dpaudit.errors import UsageError
 from dpaudit.files.writing import check_writable, write_atomically
 from dpaudit.report import saving
+from dpaudit.report.entries import IndexEntry, Sweep
 from dpaudit.result import Result, words
 from dpaudit.result.verdict import worst_exit_status
+from dpaudit.support import interrupts
 
-Pages = Callable[[Sequence[Result]], Iterable[str | Exception]]  # for each result, in order
+_PAGES_WORTH_WORKERS = 8
 
 
 class Steps:
     """What follows a verdict. A step that fails is told of, and stops none of the others."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Path | None, jobs: int | None = 1) -> None:
+        self.report, self._jobs = report, jobs
+        self.found_inputs: list[str] = []  # files that only the runs showed to be read
         self._statuses: list[int] = []
 
     def decided(self, *statuses: int) -> None:
@@ -40,19 +43,59 @@ class Steps:
         except BaseException as error:
             self._statuses.append(status.explain(error, doing))
 
-    @contextlib.contextmanager
-    def showing(self, results: Sequence[Result]) -> Iterator[None]:
-        """If the block fails to print the results, their bare verdicts are printed."""
+    def show(self, results: Sequence[Result], *, as_table: bool) -> None:
+        """If the results cannot be printed, their bare verdicts are."""
+        interrupts.hold()
         self.decided(*(result.exit_status for result in results))
         with self.attempt("show the details"):
             try:
-                yield
+                _print_table(results) if as_table else terminal.say(words.summary(results[0]))
             except Exception:
-                for result in results:
-                    terminal.say(
-                        words.printable(f"{words.VERDICTS[result.verdict]}: {result.name}")
-                    )
+                for each in results:
+                    terminal.say(words.printable(f"{words.VERDICTS[each.verdict]}: {each.name}"))
                 raise
+
+    def write(self, flag: str, path: Path, content: str | bytes, label: str = "") -> None:
+        paths.spare({flag: path}, self.found_inputs)
+        write_atomically(path, content)
+        announce(label or flag, path)
+
+    def draw_page(self, result: Result, usual: Path | None) -> None:
+        with self.attempt("draw the report"):
+            page = result.to_html()
+            if path := self.report or usual:
+                self.write("report", path, page)
+            else:
+                announce("report", saving.save_new(saving.FOLDER, result.name, ".html", page))
+
+    def folder(self, name: str) -> Path:
+        """A new folder for the many files of one command, beside its index if that has a path."""
+        if self.report:
+            return saving.reserve_folder(self.report.parent, f"{self.report.stem}-files")
+        return saving.reserve_folder(saving.FOLDER, name)
+
+    def draw_index(
+        self,
+        title: str,
+        entries: Sequence[IndexEntry],
+        stems: Sequence[Path],
+        folder: Path,
+        sweep: Sweep | None = None,
+    ) -> None:
+        """With a page, at its stem in the folder, for each entry that has a result."""
+        with self.attempt("draw the index"):
+            from dpaudit.report.pages import index_page
+
+            index, linked = self.report or folder / "index.html", list(entries)
+            results = {at: entry.result for at, entry in enumerate(entries) if entry.result}
+            pages = _pages(list(results.values()), self._jobs)
+            for at, page, stem in zip(results, pages, stems, strict=True):
+                with self.attempt(f"draw the report of {results[at].name}"):
+                    if isinstance(page, Exception):
+                        raise page
+                    write_atomically(path := stem.with_suffix(".html"), page)
+                    linked[at] = linked[at]._replace(link=path.relative_to(index.parent).as_posix())
+            self.write("report", index, index_page(title, linked, sweep))
 
     @property
     def exit_status(self) -> int:
@@ -64,12 +107,10 @@ class Delivery(Steps):
 
     def __init__(self, flags: dict[str, Any], **others: Path | None) -> None:
         """Takes the output flags out of `flags`. `others` are a command's own, by name."""
-        super().__init__()
+        super().__init__(flags.pop("report"), flags.get("jobs"))
         self.json: Path | None = flags.pop("json")
-        self.report: Path | None = flags.pop("report")
         self.draws = not flags.pop("no_report")
         self.saved = False  # whether the JSON is where it was to go
-        self.found_inputs: list[str] = []  # files that only the runs showed to be read
         self._stored: Path | None = None
         if self.report and not self.draws:
             raise UsageError("Give --report FILE or --no-report, not both.")
@@ -93,56 +134,47 @@ class Delivery(Steps):
 
     def save(self, result: Result) -> None:
         """The first half of `one`."""
-        finish_uninterrupted()
-        with self.showing([result]):
-            terminal.say(words.summary(result))
+        self.show([result], as_table=False)
         with self.attempt("save the result"):
             self._stored = self._save_json(result.to_json(), result.name)
-        self.announce([("result", self._stored)])
+        announce("result", self._stored)
 
     def draw(self, result: Result) -> int:
         """The second half of `one`."""
         if self.draws:
-            with self.attempt("draw the report"):
-                page, path = result.to_html(), self.report
-                if not (path or self.json) and self.saved and self._stored:
-                    path = self._stored.with_suffix(".html")
-                if path:
-                    paths.spare({"report": path}, self.found_inputs)
-                    write_atomically(path, page)
-                path = path or saving.save_new(saving.FOLDER, result.name, ".html", page)
-                self.announce([("report", path)])
+            stored = self._stored if self.saved and not self.json else None
+            self.draw_page(result, stored and stored.with_suffix(".html"))
         return self.exit_status
 
-    def folder(self, name: str) -> Path:
-        return folder_for(name, self.report)
-
     def many(
-        self, title: str, results: Sequence[Result], pages: Pages, sweep: Any = None
+        self, title: str, results: Sequence[Result], sweep: Sweep | None = None
     ) -> Path | None:
         """Gives the folder of their files, if one was made."""
-        finish_uninterrupted()
-        with self.showing(results):
-            print_verdicts(results)
+        self.show(results, as_table=True)
         if self.json:
             with self.attempt("save the results"):
-                self.announce([("results", self._save_json(_listed(results), title))])
-        folder, files = None, []
-        if self.draws or not self.json:
-            with self.attempt("save the results"):
-                folder = self.folder(title)
-                for result in results:
-                    files.append(saving.save_new(folder, result.name, ".json", result.to_json()))
-                self.announce([("files", folder)])
-        if not self.json and len(files) < len(results):
-            self.announce([("results", self.rescue(_listed(results), title))])
-        elif self.draws and folder and len(files) == len(results):
-            wanted = [file.with_suffix(".html") for file in files]
-            with self.attempt("draw the index"):
-                index = self.report or folder / "index.html"
-                write_index(index, title, results, save_pages(self, results, pages, wanted), sweep)
-                self.announce([("report", index)])
+                announce("results", self._save_json(_listed(results), title))
+        if self.json and not self.draws:
+            return None
+        folder = self.save_each(title, [IndexEntry(each) for each in results], sweep)
+        if folder is None and not self.json:
+            announce("results", self.rescue(_listed(results), title))
         return folder
+
+    def save_each(
+        self, title: str, entries: Sequence[IndexEntry], sweep: Sweep | None = None
+    ) -> Path | None:
+        """In a new folder, which it gives if all the JSON is in it. That comes before any page."""
+        with self.attempt("save the results"):
+            folder, results = self.folder(title), [each.result for each in entries if each.result]
+            files = [
+                saving.save_new(folder, each.name, ".json", each.to_json()) for each in results
+            ]
+            announce("files", folder)
+            if self.draws:
+                self.draw_index(title, entries, files, folder, sweep)
+            return folder
+        return None
 
     def _save_json(self, text: str, name: str) -> Path | None:
         path = None
@@ -174,76 +206,49 @@ class Delivery(Steps):
                 folder.rmdir()
         return None
 
-    @staticmethod
-    def announce(files: Sequence[tuple[str, Path | None]]) -> None:
-        if rows := [(label, str(path)) for label, path in files if path]:
-            terminal.say(words.labelled(rows))
+
+def announce(label: str, path: Path | None) -> None:
+    if path:
+        terminal.say(words.labelled([(label, str(path))]))
 
 
 def _listed(results: Sequence[Result]) -> str:
     return json.dumps([result.to_dict() for result in results], indent=1) + "\n"
 
 
-def page_of(result: Result) -> str | Exception:
-    """An error is returned, so that it costs no other page and no result."""
-    try:
-        return result.to_html()
-    except Exception as error:
-        return error
+def _pages(results: Sequence[Result], jobs: int | None) -> Iterator[str | Exception]:
+    """An error is given in place of a page, so that it costs no other page and no result."""
+    if len(results) >= _PAGES_WORTH_WORKERS and jobs != 1:
+        from dpaudit.sampling.pool.batch import in_workers
+
+        pages = dict(in_workers(_page, results, jobs))
+        yield from (pages[position] for position in range(len(results)))
+        return
+    with terminal.progress_bar("reports") as show:
+        for done, result in enumerate(results, 1):
+            try:
+                yield result.to_html()
+            except Exception as error:
+                yield error
+            show(done, len(results), "")
 
 
-def save_pages(
-    steps: Steps, results: Sequence[Result], pages: Pages, wanted: Sequence[Path]
-) -> list[Path | None]:
-    """Gives None in place of each path that got no page."""
-    saved: list[Path | None] = []
-    for result, page, path in zip(results, pages(results), wanted, strict=True):
-        saved.append(None)
-        with steps.attempt(f"draw the report of {result.name}"):
-            if isinstance(page, Exception):
-                raise page
-            write_atomically(path, page)
-            saved[-1] = path
-    return saved
+def _page(result: Result) -> str:
+    interrupts.hold()
+    return result.to_html()
 
 
-def write_index(
-    path: Path,
-    title: str,
-    results: Sequence[Result],
-    pages: Sequence[Path | None],
-    sweep: Any = None,
-) -> None:
-    """The pages are in the index's folder, or below it."""
-    from dpaudit.report.pages import IndexEntry, index_page
-
-    entries = [
-        IndexEntry(result, page.relative_to(path.parent).as_posix() if page else None)
-        for result, page in zip(results, pages, strict=True)
-    ]
-    write_atomically(path, index_page(title, entries, sweep))
-
-
-def print_verdicts(results: Sequence[Result]) -> None:
-    terminal.print_table(
-        ("audit", "verdict", "claimed", "certified", "runs"),
+def _print_table(results: Sequence[Result]) -> None:
+    rows = (
         (
-            (
-                r.name,
-                words.VERDICTS[r.verdict],
-                str(r.claim),
-                words.certified(r, r.claim),
-                f"{r.runs:,}",
-            )
-            for r in results
-        ),
+            r.name,
+            words.VERDICTS[r.verdict],
+            str(r.claim),
+            words.certified(r, r.claim),
+            f"{r.runs:,}",
+        )
+        for r in results
     )
+    terminal.print_table(("audit", "verdict", "claimed", "certified", "runs"), rows)
     if reasons := [("why", f"{r.name}: {r.reason}") for r in results if r.reason]:
         terminal.say(words.labelled(reasons))
-
-
-def folder_for(name: str, index: Path | None) -> Path:
-    """A new folder for the many files of one command, beside its index if that has a path."""
-    if index:
-        return saving.reserve_folder(index.parent, f"{index.stem}-files")
-    return saving.reserve_folder(saving.FOLDER, name)

@@ -1,8 +1,7 @@
 """Every way out of a command is an exit status and, at most, a short message."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import typer
@@ -20,32 +19,15 @@ def with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
         try:
             try:
                 interrupts.Handler(_SECONDS_TO_KEEP_RESULTS).install()
-                _delete_expired_checkpoints()
+                from dpaudit.files.checkpoints import delete_expired
+
+                delete_expired()
                 paths.spare_named_inputs(flags)
                 ended = status.settle(command(**flags))
             finally:
-                finish_uninterrupted()
+                interrupts.hold()
         except BaseException as error:  # SystemExit and a Rust panic are no Exception
             ended = status.settle(status.explain(error))
         raise typer.Exit(ended)
 
     return run
-
-
-def _delete_expired_checkpoints() -> None:
-    from dpaudit.files.checkpoints import delete_expired
-
-    delete_expired()
-
-
-@contextlib.contextmanager
-def interrupts_held() -> Iterator[None]:
-    """Ctrl-C waits for the block to end. An import that it cut short could not be used later."""
-    interrupts.hold()
-    yield
-    interrupts.release()
-
-
-def finish_uninterrupted() -> None:
-    """From now on neither Ctrl-C nor SIGTERM nor SIGHUP costs the user what has been certified."""
-    interrupts.hold()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,8 +10,8 @@ import typer
 
 from dpaudit.cli import flags as shared
 from dpaudit.cli import paths, terminal
-from dpaudit.cli.exits import finish_uninterrupted
 from dpaudit.errors import UsageError
+from dpaudit.support import interrupts
 
 if TYPE_CHECKING:
     from dpaudit.cli.delivery import Delivery
@@ -41,7 +40,6 @@ def gate(
     """Fail if a claim is violated or loosened, or a recorded witness leaks more than it did."""
     from dpaudit.audits.settings import Settings
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.files.writing import write_atomically
     from dpaudit.gate import publishing
     from dpaudit.gate.config import read
     from dpaudit.gate.running import Gate
@@ -64,14 +62,11 @@ def gate(
     delivery.found_inputs = [path for outcome in run.outcomes for path in outcome.files]
     if junit:
         with delivery.attempt("write the JUnit file"):
-            paths.spare({"junit": junit}, delivery.found_inputs)
-            write_atomically(junit, publishing.junit(run.outcomes, run.seed))
-            delivery.announce([("junit", junit)])
+            delivery.write("junit", junit, publishing.junit(run.outcomes, run.seed))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with delivery.attempt("write the summary"):
             _append_summary(Path(summary), run.outcomes, f"Seed {run.seed}. {closing}")
-    with delivery.attempt("save the results"):
-        _save_results(run.outcomes, settings.jobs, delivery)
+    delivery.save_each("Gate", [outcome.index_entry for outcome in run.outcomes])
     return delivery.exit_status
 
 
@@ -104,8 +99,8 @@ def _run_and_show(run: "Gate", jobs: int | None, delivery: "Delivery", command: 
     ):
         for outcome in outcomes:
             show(outcome)
-        finish_uninterrupted()
-    finish_uninterrupted()
+        interrupts.hold()
+    interrupts.hold()
     for outcome in run.outcomes:
         if outcome.name not in shown:
             show(outcome)
@@ -145,44 +140,3 @@ def _append_summary(path: Path, outcomes: "list[Outcome]", closing: str) -> None
         cause = error.strerror
     if cause:
         terminal.say(f"The summary was not written to GITHUB_STEP_SUMMARY: {cause}.")
-
-
-def _save_results(outcomes: "list[Outcome]", jobs: int | None, delivery: "Delivery") -> None:
-    """All the JSON comes before any page."""
-    from dpaudit.cli.delivery import save_pages
-    from dpaudit.files.writing import write_atomically
-    from dpaudit.report import saving
-
-    folder = delivery.folder("gate")
-    results = [outcome.result for outcome in outcomes if outcome.result]
-    files = [saving.save_new(folder, each.name, ".json", each.to_json()) for each in results]
-    delivery.announce([("files", folder)])
-    if not delivery.draws:
-        return
-    from dpaudit.cli.running import pages_in_workers
-    from dpaudit.report.pages import IndexEntry, index_page
-
-    index = delivery.report or folder / "index.html"
-    wanted = [file.with_suffix(".html") for file in files]
-    pages = save_pages(delivery, results, partial(pages_in_workers, jobs=jobs), wanted)
-    links = {
-        result.name: page.relative_to(index.parent).as_posix()
-        for result, page in zip(results, pages, strict=True)
-        if page
-    }
-    entries = [
-        IndexEntry(
-            outcome.result,
-            links.get(outcome.name),
-            name=outcome.name,
-            status=outcome.status,
-            failed=bool(outcome.exit_status),
-            change=outcome.change or None,
-            baseline_bound=outcome.baseline_bound,
-        )
-        for outcome in outcomes
-    ]
-    with delivery.attempt("draw the index"):
-        paths.spare({"report": index}, delivery.found_inputs)
-        write_atomically(index, index_page("Gate", entries))
-        delivery.announce([("report", index)])

@@ -1,4 +1,4 @@
-"""What commands add to the audits that they run: progress, guards on outputs, and pages."""
+"""What commands add to the audits that they run: progress, and guards on their outputs."""
 
 import contextlib
 import functools
@@ -9,19 +9,15 @@ from collections.abc import Sequence
 from dpaudit.audits.auditing import Audit
 from dpaudit.audits.several import Job, Outcome, run_together
 from dpaudit.cli import paths, terminal
-from dpaudit.cli.delivery import Delivery, page_of
+from dpaudit.cli.delivery import Delivery
 from dpaudit.errors import UsageError
 from dpaudit.result import Result, words
 from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.descendants import Mark
-from dpaudit.sampling.pool.batch import in_workers
 from dpaudit.sampling.pool.workers import start_trackers
 from dpaudit.sampling.program import Program
 from dpaudit.stats import spending
 from dpaudit.stats.tallies import Use
-from dpaudit.support import interrupts
-
-_PAGES_WORTH_WORKERS = 8
 
 
 def run_several(jobs: Sequence[Job], delivery: Delivery) -> list[Result]:
@@ -62,15 +58,3 @@ def _mark_for_imports() -> Mark:
     # Last of all, since a pool of the module's could not shut down without its processes.
     multiprocessing.util.Finalize(None, mark.kill_all, exitpriority=-100)
     return mark
-
-
-def pages_in_workers(results: Sequence[Result], jobs: int | None) -> list[str | Exception]:
-    if len(results) < _PAGES_WORTH_WORKERS or jobs == 1:
-        return list(map(page_of, results))
-    pages = dict(in_workers(_page, results, jobs))
-    return [pages[position] for position in range(len(results))]
-
-
-def _page(result: Result) -> str:
-    interrupts.hold()
-    return result.to_html()

@@ -1,6 +1,5 @@
 """`dpaudit sweep`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,11 +26,11 @@ def sweep(
     from dpaudit.audits import several
     from dpaudit.audits.settings import Settings
     from dpaudit.cli.delivery import Delivery
-    from dpaudit.cli.running import pages_in_workers, run_several
+    from dpaudit.cli.running import run_several
     from dpaudit.files.spreadsheet import to_csv
-    from dpaudit.files.writing import write_atomically
+    from dpaudit.report.entries import Sweep
     from dpaudit.report.frames import to_dataframe
-    from dpaudit.report.pages import Sweep, sweep_png
+    from dpaudit.report.pages import sweep_png
 
     delivery = Delivery(flags, csv=csv, plot=plot)
     if plot and plot.suffix.lower() not in (".png", ""):
@@ -41,15 +40,14 @@ def sweep(
     values = [shared.value_of(text.strip()) for text in listed.split(",") if text.strip()]
     results = run_several(several.swept(target, settings, name, values), delivery)
     swept, title = Sweep(name, values), f"{target} over {name}"
-    folder = delivery.many(title, results, partial(pages_in_workers, jobs=settings.jobs), swept)
+    folder = delivery.many(title, results, swept)
 
     def save(label: str, path: Path | None, usual: str, content: str | bytes) -> None:
         nonlocal folder
         if path is None:
             folder = folder or delivery.folder(title)
             path = folder / usual
-        write_atomically(path, content)
-        delivery.announce([(label, path)])
+        delivery.write(label, path, content)
 
     with delivery.attempt("save the table"):
         table = to_dataframe(results)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from dpaudit.gate.baseline import Record
+from dpaudit.report.entries import IndexEntry
 from dpaudit.result import Result, words
 from dpaudit.result.verdict import worst_exit_status
 
@@ -60,6 +61,13 @@ class Outcome:
     @property
     def details(self) -> str:
         return words.labelled(self.rows)
+
+    @property
+    def index_entry(self) -> IndexEntry:
+        failed, change = bool(self.exit_status), self.change or None
+        return IndexEntry(
+            self.result, None, self.name, self.status, failed, change, self.baseline_bound
+        )
 
     def __str__(self) -> str:
         heading = f"{self.status[0].upper()}{self.status[1:]}: {words.printable(self.name)}"

@@ -1,13 +1,13 @@
 """Claimed beside certified, for many audits in one plot."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from dpaudit.report import canvas
 from dpaudit.report.canvas import ALLOWED, BLUE, CLAIM_LINE, GREY, RED, Plot
+from dpaudit.report.entries import Sweep
 from dpaudit.result import Result, words
 
 _MOST_NAMED = 20  # more audits are drawn as a cloud, and named by the table alone
@@ -17,13 +17,6 @@ _MARKS = {
     "inconclusive": ("s", GREY, 5),
 }
 _TITLE = "Claimed beside certified"
-
-
-class Sweep(NamedTuple):
-    """A parameter, and its value in each audit."""
-
-    name: str
-    values: Sequence[Any]
 
 
 def comparison(

@@ -11,27 +11,16 @@ from urllib.parse import quote
 import jinja2
 
 from dpaudit.report import canvas, curves, estimates, meaning, overview, witness
-from dpaudit.report.overview import Sweep as Sweep
+from dpaudit.report.entries import IndexEntry, Sweep
 from dpaudit.result import Result, words
 from dpaudit.result.causes import likely_cause
+from dpaudit.stats import spending
 from dpaudit.support import plain
 
 _LONGEST_TEXT = 1500
 _LONGEST_COMMAND = 10_000
 _TONES = {"violated": "failed", "inconclusive": "open", "no_violation_found": "passed"}
 _SIGNS = {"failed": "✕", "open": "?", "passed": "○"}  # in the order of an index; a pass has no tick
-
-
-class IndexEntry(NamedTuple):
-    """A row of an index. What is left as None is taken from the result."""
-
-    result: Result | None
-    link: str | None  # the path of its page, from the index's folder
-    name: str | None = None
-    status: str | None = None  # in place of the verdict's word
-    failed: bool | None = None
-    change: str | None = None  # a sentence on the change since the baseline
-    baseline_bound: float | None = None
 
 
 class _Row(NamedTuple):
@@ -67,7 +56,7 @@ def index_page(title: str, entries: Sequence[IndexEntry], sweep: Sweep | None = 
             drawn = [(name, e.result, e.baseline_bound) for e, name, *_ in rows if e.result]
             plot = overview.comparison(*zip(*drawn, strict=True))
     # The union bound holds whether or not the audits came from one command.
-    together = round(1 - sum(1 - result.confidence for result in results), 10)
+    together = round(1 - sum(spending.alpha_of(result.confidence) for result in results), 10)
     return _render(
         "index.html",
         title=title,
@@ -89,7 +78,7 @@ def _row(entry: IndexEntry) -> _Row:
     name = entry.name or (result.name if result else "")
     status = entry.status or (words.VERDICTS[result.verdict] if result else "No result")
     tone = _TONES[result.verdict] if result else "open"
-    if entry.failed and status != words.VERDICTS["inconclusive"]:
+    if entry.failed:
         tone = "failed"
     elif entry.failed is False and tone == "failed":  # a violation that the gate expects
         tone = "open"

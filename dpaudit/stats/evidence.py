@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
-
 from dpaudit.privacy import bounds
 from dpaudit.privacy.claims import Claim
 from dpaudit.stats import intervals
@@ -53,13 +51,6 @@ class Counts(Evidence):
             "delta_lower": float(bounds.delta_lower(*self.box, epsilon)),
             claim.field: self.bound(claim),
         }
-
-    def delta_bound(self, epsilon: bounds.Numbers) -> bounds.Numbers:
-        """δ at this ε, from the event or from its complement, whichever proves more."""
-        p_low, q_high = self.box
-        forward = bounds.delta_lower(p_low, q_high, epsilon)
-        backward = bounds.delta_lower(1 - q_high, 1 - p_low, epsilon)
-        return np.maximum(forward, backward)
 
     def complement(self) -> "Counts":
         """The opposite event with the inputs swapped. It rests on the same two limits."""

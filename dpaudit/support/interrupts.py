@@ -38,7 +38,10 @@ class Handler:
 
 
 def hold() -> None:
-    """Signals wait for `release`. A Python caller's own handlers are left alone."""
+    """Signals wait for `release`, and so cannot cost what has been certified.
+
+    A Python caller's own handlers are left alone.
+    """
     if handler := _installed():
         handler.holding = True
 

@@ -24,8 +24,8 @@ def test_a_report_imports_neither_the_mechanism_nor_the_engine(cli, tmp_path, re
     assert run.status == 0
     assert "No violation found" in (tmp_path / "reports/a.html").read_text(encoding="utf-8")
     assert not (tmp_path / "imported").exists()
-    assert "dpaudit.report.pages" in run.err
-    assert not re.search(r"dpaudit(_mech|\.engine|\.sampling|\.search)|sklearn|pyplot", run.err)
+    assert "dpaudit.report.curves" in run.err
+    assert not re.search(r"dpaudit(_mech|\.audits|\.sampling|\.search)|sklearn|pyplot", run.err)
 
 
 def test_several_results_get_an_index_inside_the_report_folder(cli, tmp_path, result):

@@ -308,8 +308,8 @@ def test_a_target_in_the_baseline_is_never_imported(recorded):
         (lambda text: '{"format": 1}', "damaged"),
     ],
 )
-def test_a_damaged_or_newer_baseline_is_refused_and_kept(recorded, validate_result, message):
-    text = validate_result(recorded.baseline.read_text())
+def test_a_damaged_or_newer_baseline_is_refused_and_kept(recorded, damage, message):
+    text = damage(recorded.baseline.read_text())
     recorded.baseline.write_text(text)
     with pytest.raises(UsageError, match=message):
         recorded.gate(update=True)

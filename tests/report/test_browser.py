@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from dpaudit import PrivacyProfile, Result
-from dpaudit.report.pages import IndexEntry, Sweep, index_page
+from dpaudit.report.entries import IndexEntry, Sweep
+from dpaudit.report.pages import index_page
 
 OFFLINE = [
     "--disable-gpu",

@@ -13,7 +13,8 @@ from matplotlib.image import imread
 import dpaudit
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PrivacyProfile, PureDP, Result
 from dpaudit.privacy.neighbors import Recorded
-from dpaudit.report.pages import IndexEntry, Sweep, index_page, sweep_png
+from dpaudit.report.entries import IndexEntry, Sweep
+from dpaudit.report.pages import index_page, sweep_png
 from dpaudit.stats.evidence import Guesses
 from dpaudit.stats.witness import Histogram
 

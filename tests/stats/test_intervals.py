@@ -156,7 +156,6 @@ def test_the_complement_rests_on_the_same_limits():
     counts = Counts(hits=(990, 200), trials=(1000, 400), alpha=0.01)
     p_low, q_high = counts.box
     assert counts.complement().box == pytest.approx((1 - q_high, 1 - p_low))
-    assert counts.delta_bound(1.0) == pytest.approx(1 - q_high - math.e * (1 - p_low))
 
 
 @pytest.mark.parametrize(("hits", "alpha"), [((11, 0), 0.1), ((-1, 0), 0.1), ((1, 0), 0.0)])

@@ -296,7 +296,7 @@ def test_the_command_and_the_gate_keep_a_registrations_tables_to_themselves(cli,
 
 def test_settings_and_registrations_show_no_cell():
     settings = Settings(neighbors=[(TABLE, TABLE[:2])], params={"t": TABLE}, pair=(TABLE, TABLE))
-    entry = dpaudit.registry.Registration(total, "total", neighbors=settings.neighbors)
+    entry = Registration(total, "total", neighbors=settings.neighbors)
     assert not MARKS.search(repr(settings) + repr(entry))
 
 
