@@ -13,11 +13,13 @@ from dpaudit.errors import Fault, Interrupted
 from dpaudit.privacy.inputs import Pair
 from dpaudit.result import Result
 from dpaudit.sampling import secrecy
+from dpaudit.sampling.calling import Subject
 from dpaudit.sampling.pool.workers import usable_cores
-from dpaudit.sampling.sampler import Sampler, Subject
+from dpaudit.sampling.sampler import Sampler
 from dpaudit.search.pairs import SPACES
 from dpaudit.search.pairs.spaces import GivenPairs, Space
 from dpaudit.support import interrupts
+from dpaudit.support.redaction import WITHHELD
 
 if TYPE_CHECKING:  # pandas and the statistics load only where they are used
     from dpaudit.privacy.tables import UserTable
@@ -66,7 +68,7 @@ class Audit:
                 jobs=jobs,
                 executor=executor,
                 isolate=isolate,
-                journal=checkpoint,
+                checkpoint=checkpoint,
             ) as sampler,
         ):
             yield sampler
@@ -119,5 +121,5 @@ class Audit:
             sampler.on_progress = lambda: progress(sampler.drawn, budget.runs, rounds.bound())
         result = conclude(rounds)
         if result.sensitive and result.reason and (rounds.raised or sampler.cut_short):
-            return replace(result, notes=(*result.notes, secrecy.WITHHELD))
+            return replace(result, notes=(*result.notes, WITHHELD))
         return result

@@ -55,7 +55,7 @@ def audit_canaries(
     Example:
         >>> rng = numpy.random.default_rng(1)
         >>> included = rng.random(5000) < 0.5
-        >>> dpaudit.audit_canaries(included, rng.normal(2 * included), mu=1, seed=1).verdict
+        >>> dpaudit.audit_canaries(included, rng.normal(2 * included), mu=0.5, seed=1).verdict
         'violated'
     """
     settings, claim = settings_and_claim(locals(), "canaries", "scores")

@@ -49,7 +49,7 @@ def sweep(
         >>> dpaudit.to_dataframe(results)["claimed"].tolist()
         [0.5, 1.0]
     """
-    if not (isinstance(over, Mapping) and len(over) == 1):
+    if not (isinstance(over, Mapping) and list(map(type, over)) == [str]):
         raise UsageError('over names one parameter and its values, as in {"epsilon": [0.5, 1]}.')
     ((name, values),) = over.items()
     return run_together(swept(mechanism, Settings.of(keywords), name, values), isolate=False)

@@ -103,11 +103,9 @@ class Spec:
     @property
     def key(self) -> str:
         """The same for the same command in the same folder, even if its table has changed."""
-        said = {
-            name: _digest(value) if name in ("params", "pair") else value
-            for name, value in self.keywords.items()
-            if name not in _SETTINGS or _SETTINGS[name]["in_key"]
-        } | {"seed": self.given.seed}
+        said = {k: v for k, v in self.keywords.items() if _SETTINGS.get(k, {}).get("in_key", True)}
+        given = self.given
+        said |= {"seed": given.seed, "params": _digest(self.params), "pair": _digest(given.pair)}
         inputs = self.neighbors.keywords() or self.neighbors
         text = ascii((os.getcwd(), self.name, self.target, self.claim, inputs, said))
         return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

@@ -21,7 +21,14 @@ _ROUNDING = 1e-12  # added to each δ, for the error of the accountant's Fourier
 def as_claim(claim: Any, neighbors: Relation | None = None) -> AnyClaim:
     """A claim as it is, or the δ(ε) curve of an event, privacy-loss distribution or accountant.
 
-    An event is accounted for under `neighbors`, and an accountant must not contradict them.
+    Args:
+        claim: A `Claim`, or one of those objects of dp_accounting.
+        neighbors: An event is accounted for under these, and an accountant must agree with them.
+
+    Example:
+        >>> from dp_accounting import GaussianDpEvent
+        >>> print(dpaudit.as_claim(GaussianDpEvent(2.0), dpaudit.AddRemove()))
+        a δ(ε) curve through ε = 1.993, δ = 1e-05
     """
     if isinstance(claim, AnyClaim):
         return claim

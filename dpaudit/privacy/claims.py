@@ -262,8 +262,8 @@ class ZCDP(Claim, frozen=True, tag="concentrated"):
 class PrivacyProfile(Claim, frozen=True, tag="profile"):
     """(ε, δ)-privacy at every point of a curve at once, as an accountant promises it.
 
-    A box is measured as a share of what the curve allows, on the scale of μ: above 1, it
-    contradicts at least one point. `as_claim` makes one from an accountant.
+    `as_claim` makes one from an accountant. A leak is measured as a share of what the curve allows,
+    on the scale of μ: above 1, it contradicts at least one point.
     """
 
     epsilons: tuple[float, ...]

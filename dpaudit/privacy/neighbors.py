@@ -1,4 +1,7 @@
-"""Neighbour relations: which two inputs a claim says are hard to tell apart."""
+"""Neighbour relations: which two inputs a claim says are hard to tell apart.
+
+All that differs between relations is here, but for how `search.pairs` proposes their pairs.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +20,20 @@ MAX_SIZE = 1_000_000
 
 
 class Relation(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="relation"):
-    """All that differs between relations, but for how `search.pairs` proposes their pairs."""
+    """The base of all relations. `AddRemove`, `Replace`, `L1`, `Linf` and `Local` take keywords:
+
+    Args:
+        domain: The least and the largest value. By default any float, NaN and ±∞ too.
+        integers, finite: The values are whole numbers, or are never NaN or infinite.
+        values: A list of the possible values, in place of `domain`.
+        size, min_size: The records in the smaller dataset, or a vector's length. Not for `Local`.
+        fields: For a dataset of rows, a `Domain` for each column, or what `Domain.of` takes.
+        distance: For `L1` and `Linf`, how far apart neighbours may be. By default 1.
+
+    Example:
+        >>> print(dpaudit.Replace(fields=[(0, 120), ["yes", "no"]], size=10))
+        replace, records 0..120 × {yes, no}, size 10
+    """
 
     # For a reader who does not know the relation's name: the change, and what D and D′ are.
     meaning: ClassVar[str] = ""

@@ -107,9 +107,19 @@ def mechanism(
 ) -> Callable[[Function], Function]:
     """Register a function as a mechanism, and leave it callable.
 
-    `claim` and `neighbors` may be functions of the mechanism's parameters, matched by name.
-    `name` defaults to the function's, with hyphens. `flaw` says what is wrong with a mechanism
-    that is broken on purpose. `needs` is a module that the claim imports, and how to install it.
+    Args:
+        claim, neighbors: As for `audit`. Either may be a function of the mechanism's parameters,
+            which are matched by name.
+        name: By default the function's, with hyphens.
+        flaw: What is wrong with a mechanism that is broken on purpose.
+        needs: A module that the claim imports, and how to install it.
+
+    Example:
+        >>> @dpaudit.mechanism(claim=lambda epsilon: dpaudit.PureDP(epsilon))
+        ... def noisy_count(data, *, epsilon=1.0, rng):
+        ...     return round(len(data) + rng.laplace(scale=1 / epsilon))
+        >>> print(dpaudit.registered()["noisy-count"].claim_for({"epsilon": 2}))
+        ε = 2
     """
 
     @hiding_data

@@ -29,7 +29,10 @@ _COLUMNS = {
 
 @hiding_data
 def to_dataframe(results: Iterable[Result]) -> pd.DataFrame:
-    """A row for each result. `claimed`, `certified` and `detectable` are in its `measure`."""
+    """A table with a row for each result.
+
+    `claimed`, `certified` and `detectable` are in its `measure`, such as ε.
+    """
     return pd.DataFrame(map(_row, results), columns=list(_COLUMNS)).astype(_COLUMNS)
 
 

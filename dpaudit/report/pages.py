@@ -31,6 +31,7 @@ class _Row(NamedTuple):
 
 
 def to_html(result: Result) -> str:
+    """The report on a result, as one self-contained page."""
     findings = meaning.ranked(result)
     with canvas.own_style():
         return _render(

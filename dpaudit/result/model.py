@@ -95,4 +95,5 @@ class ResultData(LowerBounds):
 
     @property
     def exit_status(self) -> int:
+        """0 for no violation found, 1 for violated, and 3 for inconclusive."""
         return _EXIT_STATUS[self.verdict]

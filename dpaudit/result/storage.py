@@ -5,7 +5,6 @@ import html
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -27,7 +26,17 @@ _REMEDY = "Run the audit again to make a new one."
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result(ResultData):
-    """All bounds in one result hold together with probability at least `confidence`."""
+    """What an audit found. Its bounds hold together with probability at least `confidence`.
+
+    Its frozen attributes are the keys that docs/results.md describes. Printing it gives a summary.
+
+    Example:
+        >>> result = dpaudit.audit("laplace-half-noise", runs=20_000, seed=1)
+        >>> result.bound > result.claim.limit, result.exit_status
+        (True, 1)
+        >>> dpaudit.Result.from_json(result.to_json()).findings[0].kind
+        'values'
+    """
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON's types. docs/results.md describes the keys."""
@@ -40,12 +49,14 @@ class Result(ResultData):
         return {key: tree[key] for key in _HEADING} | tree
 
     def to_json(self) -> str:
+        """What `--json` writes."""
         # With `indent`, json would leave its encoder in C for one that is many times slower.
         return msgspec.json.format(json.dumps(self.to_dict(), allow_nan=False), indent=1) + "\n"
 
     @classmethod
     @hiding_data
     def from_json(cls, text: str | bytes, source: str = "The result") -> "Result":
+        """Checks the text, and runs no code. An error names it as `source`."""
         result = parse_stored(text, cls, FORMAT, source, _REMEDY)
         if problem := validate_result(result):
             raise UsageError(f"{source} is damaged: {problem}. {_REMEDY}")
@@ -55,7 +66,7 @@ class Result(ResultData):
     @hiding_data
     def load(cls, path: str | os.PathLike[str]) -> "Result":
         """The result that an audit stored in this file."""
-        results = load_results(Path(path))
+        results = load_results(path)
         if len(results) > 1:
             raise UsageError(
                 f"{path} holds {len(results)} results. Read it with dpaudit.result.load_results."
@@ -84,10 +95,10 @@ class Result(ResultData):
 
 
 @hiding_data
-def load_results(path: Path) -> list[Result]:
-    """From a file with one result, or with the list that `--json` writes for several audits."""
+def load_results(path: str | os.PathLike[str]) -> list[Result]:
+    """The results in a file: one, or the list that `--json` writes for several audits."""
     try:
-        with path.open("rb") as file:
+        with open(os.fspath(path), "rb") as file:
             text = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Give a result's JSON.") from None

@@ -42,7 +42,12 @@ class Composed:
 
 @hiding_data
 def compose(mechanism: Callable[..., Any] | str, times: int) -> Callable[..., Any]:
-    """The mechanism run `times` times, with the composed claim: (kε, kδ), √k·μ or kρ."""
+    """The mechanism run `times` times, with the composed claim: (kε, kδ), √k·μ or kρ.
+
+    Example:
+        >>> print(dpaudit.audit(dpaudit.compose("geometric", 3), runs=5000, seed=1).claim)
+        ε = 3
+    """
     if isinstance(times, bool) or not isinstance(times, Integral) or not 1 <= times <= MAX_TIMES:
         raise UsageError(
             f"Compose a whole number of runs from 1 to {MAX_TIMES:,}, not {echo(times)}."

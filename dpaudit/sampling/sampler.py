@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from dpaudit.errors import Dependent, Fault, UsageError
 from dpaudit.privacy.inputs import Input, Pair
-from dpaudit.sampling.calling import Subject as Subject
+from dpaudit.sampling.calling import Subject
 from dpaudit.sampling.chunks import Chunk, ChunkFactory
 from dpaudit.sampling.comparing import identical
 from dpaudit.sampling.copies import FreshCopies, HashSeedCheck
@@ -37,7 +37,7 @@ class Sampler(Source):
     """A source that calls the mechanism. Use it in a `with` block, which ends its processes.
 
     With `isolate`, no run is made in this process, so that a mechanism which exits or crashes is
-    only a fault. `journal` is the checkpoint that finished chunks go to and are recalled from.
+    only a fault. Finished chunks go to the `checkpoint`, and are recalled from it.
     """
 
     def __init__(
@@ -48,17 +48,17 @@ class Sampler(Source):
         jobs: int | None = None,
         executor: Executor | None = None,
         isolate: bool = False,
-        journal: "Checkpoint | None" = None,
+        checkpoint: "Checkpoint | None" = None,
     ) -> None:
         super().__init__()
         self.budget = 0  # runs that the audit may make in all
         self.recalled = 0  # runs that came from the checkpoint
         self.cut_short = False  # whether a fault kept runs from being made
-        self._jobs, self._checkpoint = jobs, journal
+        self._jobs, self._checkpoint = jobs, checkpoint
         self._has_run = self._restart_checked = False
-        if journal:
-            journal.repeatable = lambda: self.repeatable
-        on_use = journal.note if journal else None
+        if checkpoint:
+            checkpoint.repeatable = lambda: self.repeatable
+        on_use = checkpoint.note if checkpoint else None
         self._pool = pool = WorkerPool(subject, executor, isolate, self._on_tally, on_use)
         is_program = isinstance(subject.function, Program)
         self._observed = observed = Observed()

@@ -13,7 +13,7 @@ from typing import TextIO
 from dpaudit.errors import Fault, UsageError
 from dpaudit.sampling import loading
 from dpaudit.sampling.watchdog import Overdue
-from dpaudit.support.redaction import WITHHELD as WITHHELD
+from dpaudit.support.redaction import WITHHELD
 
 
 @contextlib.contextmanager

@@ -8,10 +8,11 @@ import pytest
 
 from dpaudit.errors import Dependent, Fault, UsageError
 from dpaudit.privacy.inputs import Input, Pair
+from dpaudit.sampling.calling import Subject
 from dpaudit.sampling.checkpoint import Checkpoint
 from dpaudit.sampling.pool import dispatch
 from dpaudit.sampling.pool.workers import Unportable
-from dpaudit.sampling.sampler import Sampler, Subject, Unresumable
+from dpaudit.sampling.sampler import Sampler, Unresumable
 from dpaudit.stats.tallies import Request
 
 A, B = Input(0), Input(1)
@@ -187,10 +188,10 @@ def resumed(make, tmp_path, monkeypatch):
     """Draws a round, resumes, and draws two. Gives their outputs, and the runs recalled."""
     monkeypatch.setenv("DPAUDIT_CHECKPOINTS", str(tmp_path))
     first, second = (Checkpoint("a" * 32, {}, 1) for _ in range(2))
-    with Sampler(Subject(make(), {}), 1, jobs=1, journal=first) as sampler:
+    with Sampler(Subject(make(), {}), 1, jobs=1, checkpoint=first) as sampler:
         draw(sampler, A)
     assert first.keep() and second.resume()
-    with Sampler(Subject(make(), {}), 1, jobs=1, journal=second) as sampler:
+    with Sampler(Subject(make(), {}), 1, jobs=1, checkpoint=second) as sampler:
         try:
             return draw(sampler, A, B), sampler.recalled
         finally:

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 import dpaudit
 from dpaudit import UsageError
 from dpaudit.audits.settings import Settings
+from dpaudit.privacy.registry import Registration
 from dpaudit.result import words
 from dpaudit.support.redaction import hiding_data, holds_table
 
