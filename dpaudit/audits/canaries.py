@@ -60,11 +60,10 @@ def audit_canaries(
     """
     settings, claim = settings_and_claim(locals(), "canaries", "scores")
     if claim.measure not in OneRunTest(0, claim, settings.alpha).tests:
+        epsilon, delta = claim.implied_point
         raise UsageError(
-            "Canaries test ε, (ε, δ) or μ, not {}. That claim implies --epsilon {!r} --delta {!r}: "
-            "test that, or --mu if the noise is Gaussian and nothing is sampled.".format(
-                claim, *claim.implied_point()
-            )
+            f"Canaries test ε, (ε, δ) or μ, not {claim}. That claim implies --epsilon {epsilon!r} "
+            f"--delta {delta!r}: test that, or --mu if the noise is Gaussian and nothing is sampled."
         )
     table = canaries if scores is None else {"included": canaries, "score": scores}
     recording = load(table, "canaries", encoding=encoding, sensitive=settings.sensitive)

@@ -103,8 +103,8 @@ class Spec:
     @property
     def key(self) -> str:
         """The same for the same command in the same folder, even if its table has changed."""
-        said = {k: v for k, v in self.keywords.items() if _SETTINGS.get(k, {}).get("in_key", True)}
-        given = self.given
+        given, free = self.given, {name for name, use in _SETTINGS.items() if not use["in_key"]}
+        said = {name: value for name, value in self.keywords.items() if name not in free}
         said |= {"seed": given.seed, "params": _digest(self.params), "pair": _digest(given.pair)}
         inputs = self.neighbors.keywords() or self.neighbors
         text = ascii((os.getcwd(), self.name, self.target, self.claim, inputs, said))

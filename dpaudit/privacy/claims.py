@@ -59,7 +59,7 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
 
     def keywords(self, times: int = 1) -> dict[str, float]:
         """Those of `audit` that state this claim, or that compose to it. Empty if none do."""
-        return {self.measure: _factor(self.limit, times)}
+        return {}
 
     def shift(self, bound: float) -> float:
         """The sensitivity at which `noise` of scale 1 leaks this much."""
@@ -69,12 +69,10 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
         """The inverse of `shift`, where that is exact."""
         return shift
 
+    @property
     def implied_point(self) -> tuple[float, float]:
         """An (ε, δ) that every mechanism with this claim meets."""
-        # Bun and Steinke (2016), Proposition 1.3.
-        rho = self._implied_rho
-        converted = rho + 2 * math.sqrt(rho * math.log(1 / QUOTED_DELTA)), QUOTED_DELTA
-        return self.point if self.has_delta else converted
+        return self.point if self.has_delta else (math.inf, 0.0)
 
     def allowed(self, q: Numbers) -> Numbers:
         """The largest rate on one input that the claim allows an event of rate q on the other."""
@@ -98,11 +96,6 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
         # Trade-off curves order claims (Dong, Roth and Su 2022, Proposition 2.5).
         q = np.geomspace(1e-15, 0.5, 400)
         return bool(np.all(other.allowed(q) <= self.allowed(q) * (1 + 1e-9)))
-
-    @property
-    def _implied_rho(self) -> float:
-        """If δ is 0. Bun and Steinke (2016), Propositions 1.4 and 1.6."""
-        return self.limit**2 / 2
 
     def with_ideal_arithmetic(self) -> Self:
         return replace(self, ideal_arithmetic=True)
@@ -157,7 +150,7 @@ class _EpsilonClaim(Claim, frozen=True):
         return "Privacy requires p ≤ exp(ε) · q, so", f"ε ≥ ln({p} / {q})"
 
     def keywords(self, times: int = 1) -> dict[str, float]:
-        return super().keywords(times) | {"delta": _factor(self.point[1], times)}
+        return {"epsilon": _factor(self.epsilon, times), "delta": _factor(self.point[1], times)}
 
     def _follows_from(self, other: Claim) -> bool:
         if isinstance(other, _EpsilonClaim):
@@ -252,11 +245,18 @@ class ZCDP(Claim, frozen=True, tag="concentrated"):
         return shift**2 / 2
 
     def _follows_from(self, other: Claim) -> bool:
-        return other._implied_rho <= self.rho
+        # Bun and Steinke (2016), Propositions 1.4 and 1.6.
+        if isinstance(other, _EpsilonClaim | GaussianDP):
+            return other.limit**2 / 2 <= self.rho
+        return isinstance(other, ZCDP) and other.rho <= self.rho
+
+    def keywords(self, times: int = 1) -> dict[str, float]:
+        return {"rho": _factor(self.rho, times)}
 
     @property
-    def _implied_rho(self) -> float:
-        return self.rho
+    def implied_point(self) -> tuple[float, float]:
+        # Bun and Steinke (2016), Proposition 1.3.
+        return self.rho + 2 * math.sqrt(self.rho * math.log(1 / QUOTED_DELTA)), QUOTED_DELTA
 
 
 class PrivacyProfile(Claim, frozen=True, tag="profile"):
@@ -308,18 +308,11 @@ class PrivacyProfile(Claim, frozen=True, tag="profile"):
             f"(Φ⁻¹({p}) − Φ⁻¹({q})) / (Φ⁻¹({allowed}) − Φ⁻¹({q}))",
         )
 
-    def keywords(self, times: int = 1) -> dict[str, float]:
-        return {}
-
     def shift(self, bound: float) -> float:
         return bound * self.point[0]
 
     def leak(self, shift: float) -> None:
         return None
-
-    @property
-    def _implied_rho(self) -> float:
-        return math.inf
 
     def headline(self, bound: str) -> str:
         return f"≥ {bound} × the claim"
