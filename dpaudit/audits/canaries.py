@@ -63,7 +63,8 @@ def audit_canaries(
         epsilon, delta = claim.implied_point
         raise UsageError(
             f"Canaries test ε, (ε, δ) or μ, not {claim}. That claim implies --epsilon {epsilon!r} "
-            f"--delta {delta!r}: test that, or --mu if the noise is Gaussian and nothing is sampled."
+            f"--delta {delta!r}: test that, or --mu if the noise is Gaussian and nothing is "
+            "sampled."
         )
     table = canaries if scores is None else {"included": canaries, "score": scores}
     recording = load(table, "canaries", encoding=encoding, sensitive=settings.sensitive)
