@@ -1,7 +1,6 @@
 """An audit of one training run, from canaries that were each included by a fair coin."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from scipy import stats
 from dpaudit.audits.recorded import settings_and_claim, spec_for
 from dpaudit.audits.settings import DEFAULT_CONFIDENCE, checking_keywords
 from dpaudit.errors import UsageError
-from dpaudit.files import reading
 from dpaudit.files.recordings import Recording, load
 from dpaudit.result import Result
 from dpaudit.stats import power
@@ -86,15 +84,13 @@ def audit_canaries(
 
 
 def _columns(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-    path = Path(recording.name)
-    included = reading.flags(recording.table, "included", path)
-    scores = reading.numbers(recording.table, "score", path)
+    included, scores = recording.flags("included"), recording.numbers("score")
     # Refusing only ever withholds a bound, so it cannot add to the chance of a wrong one.
     if stats.binomtest(int(included.sum()), len(included)).pvalue < _MISFIRE:
         raise UsageError(
-            f"{path}: {included.sum():,} of {len(included):,} canaries are included, which fair "
-            "coins would not give. Include each with probability 1/2, and list every canary. "
-            "Dropping rows to even the count does not make the bound valid."
+            f"{recording.name}: {included.sum():,} of {len(included):,} canaries are included, "
+            "which fair coins would not give. Include each with probability 1/2, and list every "
+            "canary. Dropping rows to even the count does not make the bound valid."
         )
     return included, scores
 

@@ -80,11 +80,8 @@ def _frame(settings: Settings, expected: tuple[str, ...]) -> tuple[pd.DataFrame,
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         sha256 = sha256_of(path)
-        return (
-            _read(path, sha256, settings.encoding, not settings.public_data, expected),
-            sha256,
-            path,
-        )
+        frame = _read(path, sha256, settings.encoding, not settings.public_data, expected)
+        return frame, sha256, path
     if not isinstance(data, pd.DataFrame):
         raise UsageError(
             f"data is a file's path or a pandas DataFrame, not a {type(data).__name__}."
@@ -107,9 +104,7 @@ def _read(
     path: Path, sha256: str, encoding: str | None, sensitive: bool, expected: tuple[str, ...]
 ) -> pd.DataFrame:
     """The audits of one command share a table."""
-    frame = read_table(path, encoding=encoding, sensitive=sensitive, expected=expected)
-    frame.attrs = {}
-    return frame
+    return read_table(path, encoding=encoding, sensitive=sensitive, expected=expected)
 
 
 def _with_usable_unit(frame: pd.DataFrame, unit: str, path: Path) -> pd.DataFrame:

@@ -1,13 +1,26 @@
 """The commands. Their modules import the rest only when they run, to keep `--help` fast."""
 
+import functools
 from collections.abc import Callable
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from dpaudit.cli import auditing, gating, listing, recorded, replaying, reporting, sweeping
-from dpaudit.cli.exits import with_exit_status
+from dpaudit.cli import (
+    auditing,
+    gating,
+    listing,
+    paths,
+    recorded,
+    replaying,
+    reporting,
+    status,
+    sweeping,
+)
+from dpaudit.support import interrupts
+
+_SECONDS_TO_KEEP_RESULTS = 3  # Ctrl-C pressed twice in a row counts once
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -31,6 +44,29 @@ def _dpaudit(
     """
 
 
+def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
+    """Every way out of a command is an exit status and, at most, a short message."""
+
+    @functools.wraps(command)
+    def run(**flags: Any) -> None:
+        status.begin()
+        try:
+            try:
+                interrupts.Handler(_SECONDS_TO_KEEP_RESULTS).install()
+                from dpaudit.files.checkpoints import delete_expired
+
+                delete_expired()
+                paths.spare_named_inputs(flags)
+                ended = status.settle(command(**flags))
+            finally:
+                interrupts.hold()
+        except BaseException as error:  # SystemExit and a Rust panic are no Exception
+            ended = status.settle(status.explain(error))
+        raise typer.Exit(ended)
+
+    return run
+
+
 COMMANDS: dict[str, Callable[..., int]] = {
     "audit": auditing.audit,
     "list": listing.list_mechanisms,
@@ -42,4 +78,4 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "report": reporting.report,
 }
 for name, command in COMMANDS.items():
-    app.command(name)(with_exit_status(command))
+    app.command(name)(_with_exit_status(command))

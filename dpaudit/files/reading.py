@@ -2,15 +2,10 @@
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
-from dpaudit.errors import UsageError
-from dpaudit.files.cells import TRUTH
 from dpaudit.files.column_types import typed
 from dpaudit.files.columns import Columns
 from dpaudit.files.formats.binary import read_npy, read_parquet
@@ -27,18 +22,6 @@ _READERS = {
     ".npy": read_npy,
     ".xlsx": read_xlsx,
 }
-_FLAGS = TRUTH | {"1": True, "0": False, "1.0": True, "0.0": False, "yes": True, "no": False}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _Origin:
-    """Kept in a table's `attrs`, so that a later error can name a line."""
-
-    sensitive: bool = True
-    lines: Any = None
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # pandas copies `attrs` in every operation
 
 
 def read_table(
@@ -75,61 +58,13 @@ def table_of(columns: Columns, source: SourceFile) -> pd.DataFrame:
     with source.within_memory():
         pairs = zip(columns.names, columns.cells, strict=True)
         arrays = {name: typed(name, cells, columns, source) for name, cells in pairs}
-        table = pd.DataFrame(arrays, copy=False)
-    table.attrs["origin"] = _Origin(source.sensitive, columns.lines)
-    return table
+        return pd.DataFrame(arrays, copy=False)
 
 
 def find_column(table: pd.DataFrame, name: str, path: Path) -> str:
     return find_name(list(table.columns), name, path, shown=table.columns)
 
 
-def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
-    """A column as float64, with no cell missing. Infinities are numbers."""
-    cells = table[find_column(table, column, path)]
-    if cells.dtype.kind in "biuf":
-        values = cells.to_numpy(dtype=float)
-    else:
-        values = np.array([_number(cell) for cell in cells], dtype=float)
-    _require(~np.isnan(values), table, cells, path, "a number")
-    return values
-
-
-def flags(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
-    """A column of 1/0, true/false or yes/no as booleans."""
-    cells = table[find_column(table, column, path)]
-    is_numeric = cells.dtype.kind in "biuf"
-    words = cells if is_numeric else cells.astype(str).str.strip().str.lower().map(_FLAGS)
-    values = words.to_numpy(dtype=float)
-    _require((values == 0) | (values == 1), table, cells, path, "1 or 0, true or false, yes or no")
-    return values == 1
-
-
 def sha256_of(path: Path) -> str:
     with SourceFile(path).checked(), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _number(cell: object) -> float:
-    try:
-        return float(str(cell))
-    except ValueError:
-        return np.nan
-
-
-def _require(
-    good: np.ndarray, table: pd.DataFrame, cells: pd.Series, path: Path, expected: str
-) -> None:
-    if good.all():
-        return
-    position = int(np.argmin(good))
-    row, cell = cells.index[position], cells.iloc[position]
-    origin = table.attrs.get("origin", _Origin())
-    place = f"row {row + 1}" if origin.lines is None else f"line {origin.lines[row]}"
-    found = (
-        "no value" if cells.isna().iloc[position] else SourceFile(path, origin.sensitive).show(cell)
-    )
-    raise UsageError(
-        f"{path}, {place}: column {cells.name!r} has {found} where it needs {expected}. "
-        "Correct the cell."
-    )

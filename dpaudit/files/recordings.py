@@ -14,10 +14,13 @@ import numpy as np
 import pandas as pd
 
 from dpaudit.errors import UsageError
+from dpaudit.files.cells import TRUTH
 from dpaudit.files.columns import Cells, Coded, Columns, cells_of, of_records
 from dpaudit.files.names import with_names
-from dpaudit.files.reading import read_columns, sha256_of, table_of
+from dpaudit.files.reading import find_column, read_columns, sha256_of, table_of
 from dpaudit.files.source import SourceFile
+
+_FLAGS = TRUTH | {"1": True, "0": False, "1.0": True, "0.0": False, "yes": True, "no": False}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +40,39 @@ class Recording:
     def table(self) -> pd.DataFrame:
         """With types of its own. Two recordings that are to be compared need common ones."""
         return table_of(self.columns, self.source)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A column as float64, with no cell missing. Infinities are numbers."""
+        cells = self.table[find_column(self.table, column, self.source.path)]
+        values = (cells if cells.dtype.kind in "biuf" else cells.map(_number)).to_numpy(float)
+        self._require(~np.isnan(values), cells, "a number")
+        return values
+
+    def flags(self, column: str) -> np.ndarray:
+        """A column of 1/0, true/false or yes/no as booleans."""
+        cells = self.table[find_column(self.table, column, self.source.path)]
+        is_numeric = cells.dtype.kind in "biuf"
+        words = cells if is_numeric else cells.astype(str).str.strip().str.lower().map(_FLAGS)
+        values = words.to_numpy(dtype=float)
+        self._require((values == 0) | (values == 1), cells, "1 or 0, true or false, yes or no")
+        return values == 1
+
+    def _require(self, good: np.ndarray, cells: pd.Series, expected: str) -> None:
+        if not good.all():
+            row, lines = int(np.argmin(good)), self.columns.without_empty_rows().lines
+            place = f"row {row + 1}" if lines is None else f"line {lines[row]}"
+            found = "no value" if cells.isna().iloc[row] else self.source.show(cells.iloc[row])
+            raise UsageError(
+                f"{self.source.path}, {place}: column {cells.name!r} has {found} where it needs "
+                f"{expected}. Correct the cell."
+            )
+
+
+def _number(cell: object) -> float:
+    try:
+        return float(str(cell))
+    except ValueError:
+        return np.nan
 
 
 def load(

@@ -8,10 +8,8 @@ from pathlib import Path
 from dpaudit.errors import UsageError
 
 
-def write_atomically(path: Path, content: str | bytes, *, private: bool = False) -> None:
-    """`private` makes a file that only its owner can read."""
+def write_atomically(path: Path, content: str | bytes) -> None:
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    mode = 0o600 if private else 0o666
     try:
         if _is_stream(path):
             path.write_bytes(data)
@@ -20,7 +18,7 @@ def write_atomically(path: Path, content: str | bytes, *, private: bool = False)
         draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with open(draft, "xb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from dpaudit.errors import UsageError
 from dpaudit.files import source
-from dpaudit.files.reading import find_column, flags, numbers, read_table, sha256_of
+from dpaudit.files.reading import find_column, read_table, sha256_of
+from dpaudit.files.recordings import load
 
 NAN = float("nan")
 
@@ -312,12 +313,12 @@ def test_find_column(tmp_path):
 
 def test_numbers_and_flags_name_the_line(tmp_path):
     path = save(tmp_path / "t.csv", "Title\nin,n,x,word\nYes,1,1,no\n\nFALSE,0,,zzz\n")
-    table = read_table(path)
-    assert flags(table, "IN", path).tolist() == flags(table, "n", path).tolist() == [True, False]
-    assert numbers(table, "n", path).tolist() == [1.0, 0.0]
+    table = load(path, "t", sensitive=False)
+    assert table.flags("IN").tolist() == table.flags("n").tolist() == [True, False]
+    assert table.numbers("n").tolist() == [1.0, 0.0]
     with pytest.raises(UsageError, match="line 5: column 'x' has no value"):
-        numbers(table, "x", path)
+        table.numbers("x")
     with pytest.raises(UsageError, match="line 5: column 'word' has 'zzz'"):
-        flags(table, "word", path)
+        table.flags("word")
     with pytest.raises(UsageError, match="line 5: column 'word' has a value"):
-        flags(read_table(path, sensitive=True), "word", path)
+        load(path, "t").flags("word")
