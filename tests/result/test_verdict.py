@@ -1,13 +1,14 @@
 """One rule gives the verdict of a search, a replay, a gate and canaries."""
 
 import json
+from dataclasses import dataclass, replace
 
 import pytest
 
 from dpaudit import AddRemove, Finding, PureDP, Result, UsageError
 from dpaudit.outputs.events import Event, Linear
 from dpaudit.result.verdict import decided
-from dpaudit.stats.evidence import Counts, Guesses
+from dpaudit.stats.evidence import BY_METHOD, Counts, Guesses
 from dpaudit.stats.witness import Witness, largest_bounds
 
 CLAIM = PureDP(1)
@@ -75,3 +76,26 @@ def test_a_finding_with_other_evidence_is_never_read_as_counts(keys):
     stored["findings"][0] |= keys
     with pytest.raises(UsageError, match="damaged"):
         Result.from_json(json.dumps(stored))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discounted(Counts):
+    """Another way to count, with a field and limits of its own."""
+
+    method = "discounted"
+
+    factor: float
+
+    @property
+    def box(self):
+        p_low, q_high = super().box
+        return p_low * self.factor, q_high
+
+
+def test_another_method_is_stored_under_its_tag_and_validated_by_its_own_limits(monkeypatch):
+    monkeypatch.setitem(BY_METHOD, "discounted", Discounted)
+    evidence = Discounted(hits=BEYOND, trials=(10_000, 20_000), alpha=0.001, factor=0.1)
+    original = decided(result(replace(witness(BEYOND), evidence=evidence)))
+    assert original.verdict == "no_violation_found"
+    assert original.to_dict()["findings"][0]["method"] == "discounted"
+    assert Result.from_json(original.to_json()).findings[0].evidence == evidence
