@@ -60,7 +60,7 @@ class EarlyStopping:
         alpha = spending.for_early_stopping(rounds.budget.alpha, self._opened + 1)
         z = _standard_errors(spending.equally(alpha, policy.LOOKS))
         need, proposal = proposals.quickest(self._race, z, rounds.spec.known_leaks)
-        most = (rounds.left - rounds.budget.runs / 2) / 6
+        most = (rounds.left - rounds.budget.runs * policy.RESERVED_SHARE) / 6
         waiting = min(needs.values(), default=math.inf)
         sizes = need * (policy.FIRST_LOOK * policy.LOOK_GROWTH ** np.arange(policy.LOOKS))
         if proposal is not None and need < policy.REPLACING_NEED * waiting and sizes[1] <= most:

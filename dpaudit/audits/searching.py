@@ -31,12 +31,10 @@ def search(rounds: Rounds) -> Summary:
     validated = 0
     validates = budget.runs >= policy.VALIDATION_BUDGET and not source.recorded
     for real in (False, True) if validates else ():
-        validation = Validation(race, found, policy.FINALISTS[real], real=real)
+        validation = Validation(race, found, real=real)
         inputs = len(validation.inputs)
-        runs = (
-            min(budget.portion(policy.VALIDATION_SHARE) * min(inputs, 4), rounds.left // 8)
-            // inputs
-        )
+        wanted = budget.portion(policy.VALIDATION_SHARE) * min(inputs, 4)
+        runs = min(wanted, int(rounds.left * policy.MOST_VALIDATION_SHARE)) // inputs
         rounds.open_interim_look(found[0], dict.fromkeys(validation.inputs, runs))
         tallies = stopping.draw(validation.requests(runs))
         validated += min(sum(tally.runs for tally in each) for each in tallies)
@@ -82,9 +80,7 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
         if clock.search_is_over():
             break
     if race.irregular and not source.positional:
-        learn_from(
-            strategy.Step(budget.portion(policy.LAST_LEARNING_SHARE), thorough=True), look=True
-        )
+        learn_from(strategy.last_step(budget.portion), look=True)
 
 
 def _learn_from(

@@ -131,9 +131,9 @@ class BoundForecaster:
         scores = (p - q) / np.sqrt((pooled * (1 - pooled) + 1e-300) * (1 / trials).sum(axis=0))
         shrunk = np.maximum(p * np.exp(-shrunk_log_ratio(p, q, trials)), q)
         caution = np.array(policy.CAUTION)[:, None, None]
-        optimistic, usual, conservative = self.bound(
-            p, np.array([shrunk, shrunk, q]), trials, caution
-        )
+        low = wilson(p, trials[0], -caution)
+        high = wilson(np.array([shrunk, shrunk, q]), trials[1], caution)
+        optimistic, usual, conservative = self.certified(low, high, (self.runs, self.runs), self.z)
         values = np.maximum(usual, conservative)
         ranking = values + 1e-9 * scores
         at = np.unravel_index(ranking.argmax(), ranking.shape)
@@ -156,7 +156,7 @@ class BoundForecaster:
         """The fewest runs a side, up to `most`, with which a threshold would refute the claim."""
         p, q, _ = counts.four_ways()
         sizes = np.geomspace(8, max(most, 9), 32)[:, None, None]
-        bounds = self.claim.bound(wilson(p, sizes, -z), wilson(q, sizes, z))
+        bounds = self.certified(p, q, (sizes, sizes), z)
         enough = np.flatnonzero((bounds > self.claim.limit).any(axis=(1, 2)))
         if not len(enough):
             return np.inf, None
@@ -166,13 +166,9 @@ class BoundForecaster:
 
     def refutes(self, p: float, q: float, runs: int, z: float) -> bool:
         """Whether these rates or their complements would refute the claim in `runs` a side."""
-        p_low, q_high = (
-            wilson(np.array([p, 1 - q]), runs, -z),
-            wilson(np.array([q, 1 - p]), runs, z),
-        )
-        return bool((self.claim.bound(p_low, q_high) > self.claim.limit).any())
+        bounds = self.certified(np.array([p, 1 - q]), np.array([q, 1 - p]), (runs, runs), z)
+        return bool((bounds > self.claim.limit).any())
 
-    def bound(self, p: Numbers, q: Numbers, trials: Numbers, caution: Numbers) -> Numbers:
-        p_low = wilson(wilson(p, trials[0], -caution), self.runs, -self.z)
-        q_high = wilson(wilson(q, trials[1], caution), self.runs, self.z)
-        return self.claim.bound(p_low, q_high)
+    def certified(self, p: Numbers, q: Numbers, runs: Numbers, z: float) -> Numbers:
+        """The bound if an event has these rates in so many runs on the two inputs."""
+        return self.claim.bound(wilson(p, runs[0], -z), wilson(q, runs[1], z))

@@ -10,6 +10,7 @@ STRETCHING_SHARE = 0.045  # the second round, where stretched pairs enter
 REFINING_SHARE = 0.06  # all the rounds that vary the leaders
 LAST_LEARNING_SHARE = 0.035  # the round with the tree learners
 VALIDATION_SHARE = 0.0075  # for each of up to four inputs, in each stage of validation
+MOST_VALIDATION_SHARE = 1 / 8  # of the runs that are left, for one stage
 ALL_RAISED_SHARE = 0.03  # after which a mechanism that has only raised is given up
 LARGE_BUDGET = 1e7  # below it the shares grow, by (LARGE_BUDGET / runs) ** SHARE_GROWTH
 SHARE_GROWTH, MOST_SHARE_GROWTH = 0.13, 1.9
@@ -23,11 +24,14 @@ THRESHOLDS = 49  # tried for each score
 
 # Pairs in the race. Numbers to keep and to add are fractions of the number screened.
 SCREENING_GROWTH, MOST_SCREENED = 0.4, 72  # pairs screened, as a power of the round's runs
+EVEN_SHARE = 0.2  # of a round, spread evenly; the rest goes to the inputs with the fewest runs
 LEAST_RUNS_A_PAIR = 32  # fewer would not show even a gross leak
 EDGE_PAIRS = 1 / 4  # screened beside the others
 POOL_RUNS, POOL_NARROWING = 48, 6  # for each input of a local pool; the factor that a round cuts
+POOL_PAIRS = 4, 12  # the fewest and the most that a round takes from the pool
 KEPT_REAL, KEPT_ASIDE = 1 / 3, 1 / 24  # after screening; the second for edge and outrun real pairs
 KEPT_REFINING = 1 / 8, 1 / 18  # in the first round of refining, and in later ones
+KEPT_LAST = 2, 3  # pairs in the last round of learning; the second if over 20 were screened
 ADDED_MOVES = 1 / 8  # variations of the leader, in each round of refining
 ADDED_IF_NO_LEAK = 1 / 6  # further pairs, where screening established nothing
 EDGE_MOVES = 2  # variations of an edge pair that would be counted
@@ -50,9 +54,10 @@ TRANSFERRED_SUMS = 2  # linear scores that a real pair takes from its stretched 
 # Which learners get a turn. Strength is in standard deviations of χ² above chance.
 PILOT_PAIRS = 3  # in each group and round, the pairs that try every learner
 LEARNER_KEEPS_UP = 0.9  # of the best rank on a pilot pair, or the other pairs skip the learner
+STANDS_OUT = 2  # times the pilots' strength, from which a pair skips no learner
 RELEARN_GROWTH = 1.1  # of a pair's runs, before it is studied again
 TRAINING_SHARE = 0.6  # of the runs; the rest rank the scores that were fitted
-SHORTLIST = 24  # columns that the learners see one by one
+SHORTLIST, TREE_COLUMNS = 24, 16  # the columns that most learners see, and that trees see
 SIGNAL_STRENGTH = 2  # below it, only the cheap learners run
 FEW_RUNS = 300  # a side; with fewer, one column gets all learners whatever its strength
 THRESHOLD_FEATURES = 3  # columns that are tried as their own scores
@@ -60,6 +65,7 @@ DERIVED_KEEPS_UP = 0.5  # of the best column's strength, for a sum, norm or diff
 INCREMENTS_KEEP_UP = 0.8  # likewise, for the steps of running totals
 KERNEL_RUNS = 3000  # a side, below which a kernel density is tried
 TREE_RUNS, BOOSTING_RUNS = 100, 2000  # a side, from which these are tried
+BITS_KEEP_UP = 0.5  # of the bound on values, for low bits to be read in all runs
 BITS_OVER_VALUES = 1.15  # the least ratio of bounds at which low bits leak more than the value
 
 # Merit, just under 1 for events that are harder to read or slower to count.
@@ -85,6 +91,7 @@ OTHER_KIND_WEIGHTS = 0.4, 1.5  # its runs and α over the main event's; the seco
 
 # Early stopping.
 SMALL_ROUNDS_SHARE = 0.06  # of the budget, for small rounds before the usual search
+RESERVED_SHARE = 0.5  # of the budget, which no early test may use
 FIRST_SMALL_ROUND, MOST_ADDED_EARLY = 48, 24  # its runs; the pairs that each such round adds
 SEPARATED, EXTRA_ROUNDS = 0.5, 2  # the separability at which a pair gets rounds of its own
 STOPPING_SEPARATION = 2.5  # standard errors between the two rates, with one pair in the race

@@ -13,7 +13,6 @@ from dpaudit.search import policy
 from dpaudit.search.forecast import NOTHING, BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners.candidates import Candidate
 from dpaudit.search.race import VALUE_GROUPS, Arm, Race
-from dpaudit.stats.intervals import wilson
 from dpaudit.stats.tallies import Ladder
 
 
@@ -73,22 +72,16 @@ class Proposal:
         weights[rare] = max(weights.get(rare, 0), policy.OPTIMISTIC_WEIGHT)
         return {rung: weights[rung] / sum(weights.values()) for rung in sorted(weights)}
 
-    def bound_after(
-        self, forecaster: BoundForecaster, first: np.ndarray, second: np.ndarray, z: float
-    ) -> np.ndarray:
-        """What the main event would certify, from so many runs on each input, at its seen rates."""
-        p, q = self.rates[:, self.forecast.rung]
-        seen = self.candidate.counts.trials[:, self.forecast.rung].min()
-        if not self.forecast.above:
-            p, q, first, second = 1 - q, 1 - p, second, first
-        q = max(q, min(policy.UNSEEN_HITS / seen, p))
-        return forecaster.claim.bound(wilson(p, first, -z), wilson(q, second, z))
-
     def split(self, runs: int, forecaster: BoundForecaster) -> tuple[int, int]:
         """Where one side almost never hits, the other needs few runs."""
         odds = np.geomspace(1 / 40, 40, 31)
         first = np.clip(np.round(runs * odds / (1 + odds)), 1, max(runs - 1, 1))
-        bounds = self.bound_after(forecaster, first, np.maximum(runs - first, 1), forecaster.z)
+        (p, q), sizes = self.rates[:, self.forecast.rung], (first, np.maximum(runs - first, 1))
+        if not self.forecast.above:
+            p, q, sizes = 1 - q, 1 - p, sizes[::-1]
+        seen = self.candidate.counts.trials[:, self.forecast.rung].min()
+        q = max(q, min(policy.UNSEEN_HITS / seen, p))
+        bounds = forecaster.certified(p, q, sizes, forecaster.z)
         # Among splits that are nearly as good, the most even one risks least, and bounds δ best.
         good = np.flatnonzero(bounds >= bounds.max() * (1 - policy.SPLIT_LOSS[self.one_sided]))
         chosen = int(first[good[np.abs(good - len(odds) // 2).argmin()]])
@@ -98,10 +91,8 @@ class Proposal:
 def _proposal(race: Race, kind: Kind, arm: Arm, candidate: Candidate) -> Proposal:
     real = all(map(race.held, arm.option.pair.inputs))
     runs = min(policy.RUNS_SHOWN, max(64, policy.CELLS_SHOWN // race.width))
-    first, second = (
-        race.samples[data].select(slice(runs)).owning()
-        for data in (arm.option.pair.inputs if real else arm.inputs)
-    )
+    inputs = arm.option.pair.inputs if real else arm.inputs
+    first, second = (race.samples[data].select(slice(runs)).owning() for data in inputs)
     return Proposal(kind, arm, candidate, (first, second), real, arm.stretch)
 
 
@@ -138,14 +129,8 @@ def _placeholder(race: Race) -> list[Proposal]:
             score = Linear(names, (1.0,), (usual - 1,), (usual + 1,), (usual - 1,))
             thresholds = np.array([usual - 0.5, usual + 0.5])
             counts = ThresholdCounts.counted([[1, 0], [1, 0]], (1, 1))
-            return [
-                _proposal(
-                    race,
-                    "values",
-                    arm,
-                    Candidate(score, thresholds, counts, race.forecaster(counts), 1),
-                )
-            ]
+            candidate = Candidate(score, thresholds, counts, race.forecaster(counts), 1)
+            return [_proposal(race, "values", arm, candidate)]
     return []
 
 
@@ -154,23 +139,17 @@ def of_other_kinds(race: Race, on_values: Sequence[Proposal]) -> list[Proposal]:
     found = []
     main = on_values[0].forecast if on_values else NOTHING
     limit = race.forecaster.claim.limit
-    for arm in race.ranked("edge-inputs")[:1]:
-        for candidate in arm.values[:1]:
-            edge, forecast = _proposal(race, "edge-inputs", arm, candidate), candidate.forecast
-            worse = (
-                forecast.conservative > 0
-                and forecast.value > policy.EDGE_OVER_VALUES * main.optimistic
-            )
-            decisive = forecast.value > max(limit, main.optimistic) and limit >= main.value
-            promising = forecast.optimistic > policy.OTHER_KIND_LEAD * max(limit, main.optimistic)
-            if worse or decisive or promising or (edge.one_sided and forecast.conservative > limit):
-                found.append(edge)
+    for arm in filter(lambda arm: arm.values, race.ranked("edge-inputs")[:1]):
+        edge, best = _proposal(race, "edge-inputs", arm, arm.values[0]), arm.best
+        worse = best.conservative > 0 and best.value > policy.EDGE_OVER_VALUES * main.optimistic
+        decisive = best.value > max(limit, main.optimistic) and limit >= main.value
+        promising = best.optimistic > policy.OTHER_KIND_LEAD * max(limit, main.optimistic)
+        if worse or decisive or promising or (edge.one_sided and best.conservative > limit):
+            found.append(edge)
     for arm in race.ranked("float-bits")[:1]:
-        forecast = arm.bits[0].forecast
-        if arm.leaks_through_bits and (
-            forecast.conservative > arm.optimistic
-            or forecast.value > max(limit, policy.OTHER_KIND_LEAD * arm.optimistic)
-        ):
+        bits, plain = arm.bits[0].forecast, arm.best.optimistic
+        promising = bits.value > max(limit, policy.OTHER_KIND_LEAD * plain)
+        if arm.leaks_through_bits and (bits.conservative > plain or promising):
             found.append(_proposal(race, "float-bits", arm, arm.bits[0]))
     return found
 

@@ -14,7 +14,7 @@ from dpaudit.outputs.columns import LAYOUT, Outputs, concatenate
 from dpaudit.outputs.events import Linear
 from dpaudit.privacy.inputs import Input
 from dpaudit.search import policy
-from dpaudit.search.forecast import BoundForecaster
+from dpaudit.search.forecast import NOTHING, BoundForecaster, Forecast
 from dpaudit.search.learners import candidates, rounding
 from dpaudit.search.learners.candidates import Candidate, SkippedLearners
 from dpaudit.search.learners.study import Study, share_raised
@@ -57,13 +57,13 @@ class Arm:
         return 1 - policy.SIZE_PENALTY * size - policy.REFUSAL_PENALTY * self.refused
 
     @property
-    def optimistic(self) -> float:
-        return self.values[0].forecast.optimistic if self.values else 0.0
+    def best(self) -> Forecast:
+        return self.values[0].forecast if self.values else NOTHING
 
     @property
     def leaks_through_bits(self) -> bool:
         """Low bits also tell a number's size, so they must show clearly more than its value."""
-        least = policy.BITS_OVER_VALUES * self.optimistic
+        least = policy.BITS_OVER_VALUES * self.best.optimistic
         return bool(self.bits) and self.bits[0].forecast.value > least
 
     def priority(self, group: Group) -> float:
@@ -150,13 +150,11 @@ class Race:
     def promote(self, count: int) -> None:
         """Give the best stretched pairs runs on their real inputs, and transfer their scores."""
         for arm in self.ranked("stretched")[:count]:
-            unstretched = [
-                other for other in self.ranked("values") if other.option.key == arm.option.key
-            ]
-            if not unstretched:
+            real = next((a for a in self.ranked("values") if a.option.key == arm.option.key), None)
+            if real is None:
                 self._entered.discard((arm.option.key, 1))
                 self.enter(arm.option)
-            real = unstretched[0] if unstretched else self.arms[-1]
+                real = self.arms[-1]
             # Where there are many weights to learn, any stretched score beats a real one.
             linear = [each for each in arm.values if isinstance(each.score, Linear)]
             linear.sort(key=lambda each: -len(each.score.features))
@@ -188,19 +186,12 @@ class Race:
     def simplest(self, group: Group) -> list[Arm]:
         """The simplest pair that may leak as much as the leader: the witness may shrink to it."""
         ranked = [arm for arm in self.ranked(group) if arm.values]
-        equals = [
-            arm
-            for arm in ranked
-            if arm.optimistic + arm.values[0].forecast.noise
-            >= ranked[0].values[0].forecast.value
-            > 0
-        ]
+        equals = [a for a in ranked if a.best.optimistic + a.best.noise >= ranked[0].best.value > 0]
         return sorted(equals, key=lambda arm: arm.option.size)[:1]
 
-    def _inputs(self) -> list[Input]:
-        return list(
-            dict.fromkeys([*(data for arm in self.arms for data in arm.inputs), *self._pool])
-        )
+    def _inputs(self, only: Sequence[Arm] = ()) -> list[Input]:
+        paired = [data for arm in only or self.arms for data in arm.inputs]
+        return list(dict.fromkeys(paired if only else paired + self._pool))
 
     @property
     def most_a_round(self) -> int:
@@ -216,16 +207,14 @@ class Race:
 
     def allocate(self, runs: int, only: Sequence[Arm] = ()) -> dict[Input, int]:
         """Runs for each input, most to those that have fewest, so that pairs compare fairly."""
-        inputs = list(dict.fromkeys(d for arm in only for d in arm.inputs)) or self._inputs()
+        inputs = self._inputs(only)
         held = np.array([0 if data in self._stale else self.held(data) for data in inputs])
         runs = min(runs, self.most_a_round)
-        ordered = np.sort(held)
-        levels = (0.8 * runs + np.cumsum(ordered)) / np.arange(1, len(held) + 1)
-        shares = np.maximum(levels.min() - held, 0) + 0.2 * runs / len(inputs)
+        totals = (1 - policy.EVEN_SHARE) * runs + np.sort(held).cumsum()
+        levels = totals / np.arange(1, len(held) + 1)
+        shares = np.maximum(levels.min() - held, 0) + policy.EVEN_SHARE * runs / len(inputs)
         shares = np.minimum(shares, self.most_an_input - held).astype(int)
-        return {
-            data: share for data, share in zip(inputs, shares.tolist(), strict=True) if share > 0
-        }
+        return {data: n for data, n in zip(inputs, shares.tolist(), strict=True) if n > 0}
 
     def start_over(self) -> None:
         """Outputs will have more columns from now on, so new runs replace those that are held."""
@@ -257,9 +246,8 @@ class Race:
         """Update every arm. If `thorough`, the leaders also get the slow learners."""
         pooled = {data: self.samples[data] for data in self._inputs() if self.held(data)}
         if self._pool and len(pooled) > 2:
-            pairs, outlying = distances.most_unlike(
-                pooled, int(np.clip(len(self.arms) // 2, 4, 12))
-            )
+            count = int(np.clip(len(self.arms) // 2, *policy.POOL_PAIRS))
+            pairs, outlying = distances.most_unlike(pooled, count)
             for first, second in pairs:
                 self.enter(self.space.between(first, second))
             self._pool = outlying[: len(self._pool) // policy.POOL_NARROWING]
@@ -298,10 +286,7 @@ class Race:
                 self.only_rounding = not len(study.columns)
             arm.unusual, arm.strength = study.constant_on_one_side, study.strength
             if has_grown:
-                arm.values = candidates.on_values(study, self.forecaster, skipped)
-                arm.values = candidates.with_transferred(
-                    arm.values, arm.transferred, study, self.forecaster
-                )
+                arm.values = candidates.on_values(study, self.forecaster, skipped, arm.transferred)
                 if self._bits and arm.group == "values":
                     self._study_bits(arm, study)
             if thorough:
@@ -318,5 +303,6 @@ class Race:
             first, second = (sample.select(slice(policy.ESTIMATE_RUNS)) for sample in study.samples)
             brief = Study((first, second), 1, self.drifting, arm.scale)
         arm.bits = candidates.on_bits(brief, self.forecaster)
-        if brief is not study and arm.bits and arm.bits[0].forecast.value > 0.5 * arm.optimistic:
+        least = policy.BITS_KEEP_UP * arm.best.optimistic
+        if brief is not study and arm.bits and arm.bits[0].forecast.value > least:
             arm.bits = candidates.on_bits(study, self.forecaster)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpaudit.search import policy, proposals
+from dpaudit.search.forecast import NOTHING, Forecast
 from dpaudit.search.race import VALUE_GROUPS, Arm, Group, Race
 
 Portion = Callable[[float], int]  # from a share of the budget to a number of runs
@@ -51,9 +52,7 @@ def promises_violation(race: Race, learn_from: Callable[[Step], None]) -> bool:
     if any(best.forecast.optimistic > race.forecaster.claim.limit for best in found):
         return True
     # A few runs forecast nothing, but those of a gross leak stay apart as more are made.
-    arm, group = max(
-        leaders, key=lambda each: each[0].separability(each[1]) * (each[1] != "stretched")
-    )
+    arm, group = max(leaders, key=lambda led: led[0].separability(led[1]) * (led[1] != "stretched"))
     for runs in policy.CLOSER_LOOKS:
         if (missing := 2 * runs - sum(map(race.held, arm.inputs))) > 0:
             learn_from(Step(missing + 2, only=[arm]))
@@ -81,23 +80,26 @@ def search(race: Race, portion: Portion) -> Iterator[Step]:
             kept = max(2, int(count * policy.KEPT_REFINING[turn > 0]))
             _refine(race, kept, max(4, int(count * policy.ADDED_MOVES)), restretch=turn == 0)
             yield Step(portion(policy.REFINING_SHARE) // turns)
-        race.narrow(_to_keep(race, 3 if count > 20 else 2))
+        race.narrow(_to_keep(race, policy.KEPT_LAST[count > 20]))
         race.promote(1 if race.width <= policy.WIDE_OUTPUT else 2)
-    yield Step(portion(policy.LAST_LEARNING_SHARE), thorough=True)
+    yield last_step(portion)
+
+
+def last_step(portion: Portion) -> Step:
+    return Step(portion(policy.LAST_LEARNING_SHARE), thorough=True)
+
+
+def _leading(race: Race, group: Group) -> Forecast:
+    return next((arm.best for arm in race.ranked(group)), NOTHING)
 
 
 def _to_keep(race: Race, count: int, edges: int = 1) -> dict[Group, int]:
     """Pairs to keep in each group. The one that is behind keeps one, in case its rank is noise."""
-    real, stretched = (race.ranked(group)[:1] for group in VALUE_GROUPS)
+    real, inferred = _leading(race, "values"), _leading(race, "stretched").optimistic
     # Real pairs' counts are far noisier, so their optimistic forecasts say little.
-    seen = max((c.forecast.value for arm in real for c in arm.values[:1]), default=0.0)
-    conservative = max(
-        (c.forecast.conservative for arm in real for c in arm.values[:1]), default=0.0
-    )
-    inferred = stretched[0].optimistic if stretched else 0.0
     return {
-        "values": count if seen >= policy.REAL_KEEPS_UP * inferred else 1,
-        "stretched": count if inferred > policy.STRETCHED_KEEPS_UP * conservative else 1,
+        "values": count if real.value >= policy.REAL_KEEPS_UP * inferred else 1,
+        "stretched": count if inferred > policy.STRETCHED_KEEPS_UP * real.conservative else 1,
         "edge-inputs": edges,
         "float-bits": 1,
     }
@@ -118,7 +120,7 @@ def _least_stretch(race: Race) -> int:
 
 def _after_screening(race: Race, count: int) -> None:
     ranked, claim = race.ranked("values"), race.forecaster.claim
-    seen = ranked[0].values[0].forecast.conservative if ranked[0].values else 0.0
+    seen = ranked[0].best.conservative
     most = max(_stretch_for(race, claim.limit), 9)
     stretch = max(min(_stretch_for(race, policy.STRETCH_MARGIN * seen), most), _least_stretch(race))
     before = len(race.arms)
@@ -138,9 +140,9 @@ def _refine(race: Race, count: int, moves: int, restretch: bool) -> None:
     race.narrow(keep)
     if restretch and keep["stretched"] == count and (stretched := race.ranked("stretched")):
         # The first stretch was a guess. Now the size of the leak is known.
-        stretch = min(_stretch_for(race, stretched[0].optimistic), 4 * stretched[0].stretch - 1)
-        low, high = policy.RESTRETCH_OUTSIDE
-        if not low < stretch / stretched[0].stretch < high:
+        before, (low, high) = stretched[0].stretch, policy.RESTRETCH_OUTSIDE
+        stretch = min(_stretch_for(race, stretched[0].best.optimistic), 4 * before - 1)
+        if not low < stretch / before < high:
             race.restretch(max(stretch, _least_stretch(race), 3))
     leaders = proposals.leading(race)
     if any(each.kind == "edge-inputs" for each in proposals.of_other_kinds(race, leaders)):

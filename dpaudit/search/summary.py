@@ -39,8 +39,8 @@ def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0)
     """`validated` is the runs a side on which the chosen events were compared again."""
     arms = [arm for arm in race.eliminated + race.arms if arm.studied[0]]
     tried = []
-    for arm in sorted(arms, key=lambda arm: arm.optimistic):
-        tried.append(Tried(arm.option.pair, arm.studied[0], arm.optimistic))
+    for arm in sorted(arms, key=lambda arm: arm.best.optimistic):
+        tried.append(Tried(arm.option.pair, arm.studied[0], arm.best.optimistic))
         if arm.leaks_through_bits:
             on_bits = replace(arm.option.pair, kind="float-bits")
             tried.append(Tried(on_bits, arm.studied[0], arm.bits[0].forecast.optimistic))

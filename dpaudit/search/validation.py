@@ -16,20 +16,17 @@ from dpaudit.stats.tallies import Request, Tally
 class Validation:
     """Pairs are counted at a smaller stretch than before or, with `real`, at none."""
 
-    def __init__(self, race: Race, found: list[Proposal], most: int, *, real: bool) -> None:
-        best = found[0].forecast.value
-        promising = [
-            each for each in found if each.forecast.optimistic >= policy.FINALIST_KEEPS_UP * best
-        ]
+    def __init__(self, race: Race, found: list[Proposal], *, real: bool) -> None:
+        least = policy.FINALIST_KEEPS_UP * found[0].forecast.value
+        promising = [each for each in found if each.forecast.optimistic >= least]
         simplest = min(promising, key=lambda each: each.arm.option.size)
         # The leader may owe its place to luck, so each group's best enters the first stage.
         fallbacks = {each.arm.group: each for each in reversed(found) if not real}
         clearest = [] if real else [max(found, key=lambda each: each.forecast.separation)]
-        entered = {
-            id(each): each
-            for each in (found[0], simplest, *fallbacks.values(), *clearest, *promising)
-        }
-        self.finalists = list(entered.values())[:most]
+        entered = found[0], simplest, *fallbacks.values(), *clearest, *promising
+        self.finalists = list({id(each): each for each in entered}.values())[
+            : policy.FINALISTS[real]
+        ]
         self._forecaster = race.forecaster
         self._stretches = []
         self.inputs: dict[Input, list[tuple[int, int]]] = defaultdict(list)  # finalist and side
@@ -64,11 +61,10 @@ class Validation:
         if not runs.all():  # the time ran out
             return self.finalists
         updated = []
-        for proposal, counted, made, stretch in zip(
-            self.finalists, hits, runs, self._stretches, strict=True
-        ):
+        for number, proposal in enumerate(self.finalists):
+            stretch = self._stretches[number]
             counts = proposal.candidate.counts.downweighted(proposal.stretch)
-            counts += ThresholdCounts.counted(counted, made).unstretched(stretch)
+            counts += ThresholdCounts.counted(hits[number], runs[number]).unstretched(stretch)
             candidate = proposal.candidate.with_counts(counts, self._forecaster)
             updated.append(replace(proposal, candidate=candidate, stretch=stretch))
         return best_first(updated)

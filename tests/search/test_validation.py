@@ -28,14 +28,14 @@ def test_fresh_runs_overrule_a_lead_that_was_luck(raced):
 
     race = raced(lucky, [(0.8, 0), (1.1, 0)])
     found = proposals.leading(race, arms=2)
-    best = outcome(Validation(race, found, 2, real=True), laplace, 50_000)[0]
+    best = outcome(Validation(race, found, real=True), laplace, 50_000)[0]
     assert (found[0].pair.first.value, best.pair.first.value) == (0.8, 1.1)
     assert best.forecast.value == pytest.approx(1.1, abs=0.1)
 
 
 def test_an_input_of_several_finalists_is_run_once_and_no_output_is_kept(raced):
     race = raced(laplace, [(1, 0), (1.01, 0)])
-    requests = Validation(race, proposals.leading(race, arms=2), 2, real=True).requests(100)
+    requests = Validation(race, proposals.leading(race, arms=2), real=True).requests(100)
     assert {each.input.value: len(each.ladders) for each in requests} == {0: 2, 1: 1, 1.01: 1}
     assert not any(each.keep for each in requests)
 
@@ -46,7 +46,7 @@ def test_a_stretched_pair_comes_closer_to_its_neighbours(raced, real, distance):
         return laplace(data[0] / 10, rng, runs)
 
     race = raced(faint, stretch=15)
-    validation = Validation(race, proposals.leading(race), 1, real=real)
+    validation = Validation(race, proposals.leading(race), real=real)
     first, second = (data.value[0] for data in validation.inputs)
     assert abs(first - second) == distance
     assert outcome(validation, faint, 100_000)[0].forecast.value == pytest.approx(0.085, abs=0.02)
@@ -55,5 +55,5 @@ def test_a_stretched_pair_comes_closer_to_its_neighbours(raced, real, distance):
 def test_the_ranking_stands_if_time_ran_out(raced):
     race = raced(laplace, [(1, 0), (1.01, 0)])
     found = proposals.leading(race, arms=2)
-    ranked = Validation(race, found, 2, real=True).outcome([[], [], []])
+    ranked = Validation(race, found, real=True).outcome([[], [], []])
     assert [id(each) for each in ranked] == [id(each) for each in found]

@@ -1,6 +1,6 @@
 """The competition between learners on one pair's outputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from typing import NamedTuple
@@ -12,15 +12,10 @@ from dpaudit.outputs.features import Derived, Operation
 from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners import joint, single, trees
-from dpaudit.search.learners.cuts import (
-    DOUBLE,
-    EXACT,
-    Tolerance,
-    cuts_at,
-    distinct_ranks,
-    tail_ranks,
-)
+from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, thinned, thresholds_for
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Study
+
+Scores = Iterable[Learned]
 
 
 @dataclass(frozen=True)
@@ -47,18 +42,7 @@ def candidate(learned: Learned, forecaster: BoundForecaster, stretch: int) -> Ca
     first, second = (np.sort(side) for side in learned.values)
     if not (len(first) and len(second)):
         return None
-    pooled = np.concatenate([first, second])
-    pooled.sort(kind="stable")  # merges the two sorted halves
-    ranks = distinct_ranks(pooled)
-    if len(ranks) > policy.THRESHOLDS:
-        # Just past one side's extremes lie the events that it may never produce.
-        past = np.searchsorted(pooled, [first[-1], second[-1]], side="right")
-        before = np.searchsorted(pooled, [first[0], second[0]])
-        margins = np.array([0, 3, 12, 50])[:, None]
-        edges = np.concatenate([past + margins, before - margins]).ravel()
-        ranks = np.concatenate([tail_ranks(len(pooled), policy.THRESHOLDS), edges])
-        ranks = ranks[(ranks > 0) & (ranks < len(pooled))]
-    thresholds = cuts_at(pooled, ranks, learned.tolerance)
+    thresholds = thresholds_for([first, second], policy.THRESHOLDS, learned.tolerance)
     if not len(thresholds):
         return None
     hits = [len(side) - np.searchsorted(side, thresholds) for side in (first, second)]
@@ -68,9 +52,7 @@ def candidate(learned: Learned, forecaster: BoundForecaster, stretch: int) -> Ca
     )
 
 
-def _ranked(
-    learned: Iterator[Learned], forecaster: BoundForecaster, stretch: int
-) -> list[Candidate]:
+def _ranked(learned: Scores, forecaster: BoundForecaster, stretch: int) -> list[Candidate]:
     found = (candidate(each, forecaster, stretch) for each in learned)
     return sorted(filter(None, found), key=lambda each: -each.rank)
 
@@ -83,18 +65,21 @@ class SkippedLearners(NamedTuple):
 
 
 def on_values(
-    study: Study, forecaster: BoundForecaster, skipped: SkippedLearners
+    study: Study, forecaster: BoundForecaster, skipped: SkippedLearners, known: Sequence[Candidate]
 ) -> list[Candidate]:
-    """Events on outputs read as real numbers and structures, best first."""
-    if not len(study.columns):
-        return []
+    """Events on outputs read as real numbers and structures, best first.
+
+    The `known` scores compete too. They were learned on other inputs, so every run is fresh.
+    """
     found = [
         replace(each, family=family)
-        for family, learner in LEARNERS.items()
-        if family not in skipped.losers or study.strength >= 2 * skipped.strength
+        for family, learner in (LEARNERS.items() if len(study.columns) else ())
+        if family not in skipped.losers or study.strength >= policy.STANDS_OUT * skipped.strength
         for each in _ranked(learner(study), forecaster, study.stretch)
     ]
-    return sorted(found, key=lambda each: -each.rank)
+    one, other = study.samples
+    tried = (Learned(c.score, (c.score(one), c.score(other)), c.tolerance, c.merit) for c in known)
+    return sorted(found + _ranked(tried, forecaster, 1), key=lambda each: -each.rank)
 
 
 def learners_to_skip(studied: Sequence[tuple[list[Candidate], float]]) -> SkippedLearners:
@@ -112,25 +97,13 @@ def learners_to_skip(studied: Sequence[tuple[list[Candidate], float]]) -> Skippe
     return SkippedLearners(frozenset(losers), max(strength for _, strength in studied))
 
 
-def with_transferred(
-    found: list[Candidate], transferred: list[Candidate], study: Study, forecaster: BoundForecaster
-) -> list[Candidate]:
-    """Add scores learned on other inputs, for which every run is fresh. Return all, best first."""
-    first, second = study.samples
-    tried = (
-        Learned(c.score, (c.score(first), c.score(second)), c.tolerance, c.merit)
-        for c in transferred
-    )
-    return sorted(found + _ranked(tried, forecaster, 1), key=lambda each: -each.rank)
-
-
 def with_trees(
     found: list[Candidate], study: Study, forecaster: BoundForecaster
 ) -> list[Candidate]:
     """Add events from the tree learners, and return all candidates, best first."""
     if len(study.columns) < 2 or min(study.columns.splits) < policy.TREE_RUNS:
         return found
-    table = _together(study.shortlist, _derived(study)).shortlist(16)
+    table = _together(study.shortlist, _derived(study)).shortlist(policy.TREE_COLUMNS)
     added = _ranked(trees.tree(table), forecaster, study.stretch)
     # Boosting is slow to fit and to count, so it gets a turn only where one tree leads.
     leads = added and added[0].rank > max((each.rank for each in found), default=0)
@@ -146,33 +119,23 @@ def _has_signal(study: Study) -> bool:
     return too_few_to_tell or study.strength > policy.SIGNAL_STRENGTH
 
 
-def _thresholds(study: Study) -> Iterator[Learned]:
+def _thresholds(study: Study) -> Scores:
     return single.learn(study.shortlist, policy.THRESHOLD_FEATURES if _has_signal(study) else 1)
 
 
-def _equalities(study: Study) -> Iterator[Learned]:
+def _equalities(study: Study) -> Scores:
     if matches := _matches(study):
         equal = study.derive(matches)
         yield from single.learn(equal, most=1)
         yield from joint.patterns(equal)
 
 
-def _shapes(study: Study) -> Iterator[Learned]:
-    if _has_signal(study):
-        yield from single.shapes(study.shortlist)
-
-
-def _additive(study: Study) -> Iterator[Learned]:
-    if _has_signal(study):
-        yield from joint.additive(study.shortlist)
-
-
-def _sums(study: Study) -> Iterator[Learned]:
+def _sums(study: Study) -> Scores:
     if len(study.numbers) > (1 if _has_signal(study) else len(study.shortlist)):
         yield from joint.clipped_sums(study.numbers, study.stretch)
 
 
-def _combined(study: Study) -> Iterator[Learned]:
+def _combined(study: Study) -> Scores:
     if (derived := _derived(study)) is None:
         return
     alone, combined = study.shortlist.strength.max(), derived.strength.max()
@@ -185,13 +148,13 @@ def _combined(study: Study) -> Iterator[Learned]:
 
 
 # A learner takes the two samples and yields scores. Its line here is all that enters it.
-LEARNERS: dict[str, Callable[[Study], Iterator[Learned]]] = {
+LEARNERS: dict[str, Callable[[Study], Scores]] = {
     "thresholds": _thresholds,
     "periodic": single.periodic,
     "equalities": _equalities,
-    "shapes": _shapes,
+    "shapes": lambda study: single.shapes(study.shortlist) if _has_signal(study) else (),
     "patterns": lambda study: joint.patterns(study.shortlist),
-    "additive": _additive,
+    "additive": lambda study: joint.additive(study.shortlist) if _has_signal(study) else (),
     "sums": _sums,
     "combined": _combined,
 }
@@ -218,7 +181,7 @@ def _matches(study: Study) -> list[Derived]:
     table = study.columns
     if not 2 <= len(table) <= 256:
         return []
-    subsample = table.subsample[:, :: max(1, table.subsample.shape[1] // 128)]
+    subsample = thinned(table.subsample, 128)
     ordered = np.sort(subsample, axis=1)
     many = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) > subsample.shape[1] / 3
     rows = [row for row in np.flatnonzero(many) if table.tolerances[row] == EXACT][:32]
@@ -231,7 +194,7 @@ def _matches(study: Study) -> list[Derived]:
 
 def _correlated(numbers: FeatureMatrix) -> list[tuple[int, int]]:
     """Pairs of columns whose difference varies clearly less than independent noise would."""
-    subsample = numbers.subsample[:, :: max(1, numbers.subsample.shape[1] // 256)]
+    subsample = thinned(numbers.subsample, 256)
     count = len(numbers)
     among = min(count, 12)
     pairs = np.array(list(dict.fromkeys([*pairwise(range(count)), *combinations(range(among), 2)])))
@@ -239,11 +202,8 @@ def _correlated(numbers: FeatureMatrix) -> list[tuple[int, int]]:
     variance = finite.var(axis=1)
     ratio = (finite[pairs[:, 0]] - finite[pairs[:, 1]]).var(axis=1) / variance[pairs].sum(axis=1)
     order = np.argsort(ratio, kind="stable")[:8]
-    return [
-        tuple(pairs[i])
-        for i in order
-        if ratio[i] < 1 - 4 / np.sqrt(subsample.shape[1]) or count == 2
-    ]
+    by_chance = 1 - 4 / np.sqrt(subsample.shape[1])
+    return [tuple(pairs[i]) for i in order if ratio[i] < by_chance or count == 2]
 
 
 def _increments(study: Study, derived: FeatureMatrix) -> FeatureMatrix | None:
@@ -270,7 +230,7 @@ def on_bits(study: Study, forecaster: BoundForecaster) -> list[Candidate]:
     return _ranked(_bit_learners(study, floats), forecaster, 1) if len(floats) else []
 
 
-def _bit_learners(study: Study, floats: FeatureMatrix) -> Iterator[Learned]:
+def _bit_learners(study: Study, floats: FeatureMatrix) -> Scores:
     def exact(table: FeatureMatrix) -> FeatureMatrix:
         return FeatureMatrix(table.features, table.sides, [EXACT] * len(table))
 

@@ -56,6 +56,11 @@ def roundest(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return choice + 0.0  # never −0
 
 
+def thinned(rows: np.ndarray, runs: int) -> np.ndarray:
+    """At least so many evenly spaced runs of each row, or all."""
+    return rows[:, :: max(1, rows.shape[1] // runs)]
+
+
 def distinct_ranks(ordered: np.ndarray) -> np.ndarray:
     return np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
 
@@ -66,6 +71,19 @@ def tail_ranks(size: int, count: int) -> np.ndarray:
     spaced = np.linspace(-1, 1, count)
     odds = reach * spaced * (0.35 + 0.65 * np.abs(spaced))  # closer together near the middle
     return (size / (1 + np.exp(-odds))).astype(int)
+
+
+def thresholds_for(sides: list[np.ndarray], count: int, tolerance: Tolerance) -> np.ndarray:
+    """About so many cuts through two sorted samples of scores."""
+    pooled = np.sort(np.concatenate(sides), kind="stable")  # merges the two halves
+    ranks = distinct_ranks(pooled)
+    if len(ranks) > count:
+        # Just past one side's extremes lie the events that it may never produce.
+        past = np.searchsorted(pooled, [side[-1] for side in sides], side="right")
+        before = np.searchsorted(pooled, [side[0] for side in sides])
+        margins = np.array([0, 3, 12, 50])[:, None]
+        ranks = np.append(tail_ranks(len(pooled), count), [past + margins, before - margins])
+    return cuts_at(pooled, ranks[(ranks > 0) & (ranks < len(pooled))], tolerance)
 
 
 def bin_edges(sample: np.ndarray, bins: int, tolerance: Tolerance) -> np.ndarray:

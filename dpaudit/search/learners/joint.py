@@ -9,6 +9,7 @@ from dpaudit.outputs.events import Linear, Steps, bin_of, cell_keys
 from dpaudit.outputs.features import is_textual
 from dpaudit.search import policy
 from dpaudit.search.learners.cuts import Tolerance, bin_edges
+from dpaudit.search.learners.rounding import as_array
 from dpaudit.search.learners.single import log_ratios, rounded
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides
 
@@ -80,9 +81,7 @@ def windows(table: FeatureMatrix, stretch: int) -> list[np.ndarray]:
     medians = np.sort([_medians(side[:, :runs]) for side in table.training(table.sides)], axis=0)
     # The real inputs lie in the middle of a stretched pair.
     shift = medians.mean(axis=0) + (medians - medians.mean(axis=0)) / stretch
-    continuous = np.array([tolerance.relative > 0 for tolerance in table.tolerances]) | (
-        whole[1] - whole[0] > 8
-    )
+    continuous = (as_array(table.tolerances)[:, 0] > 0) | (whole[1] - whole[0] > 8)
     usable = continuous & (np.abs(shift) < 1e150).all(axis=0)
     shift[1] = np.maximum(shift[1], shift[0] + (whole[1] - whole[0]) * 1e-4)
     ranges = [whole, np.where(usable, shift, whole)] if usable.any() else [whole]
@@ -110,17 +109,11 @@ def clipped_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
         effects = posterior_means(z)
         large = np.abs(effects) > 0.45 * np.abs(effects).max()
         # Where the features that matter seem to matter alike, a plain sum has no noise to learn.
-        alike = (
-            np.var(np.abs(z[large])) < 2 + 0.01 * np.mean(z[large] ** 2) if large.any() else False
-        )
+        alike = large.any() and np.var(np.abs(z[large])) < 2 + 0.01 * np.mean(z[large] ** 2)
         if alike:
             similar = np.ptp(spread[large]) < 0.3 * spread[large].max()
-            yield from linear_score(
-                table,
-                window,
-                np.sign(z) * large / (1 if similar else spread),
-                policy.MERIT_PLAIN_SUM,
-            )
+            signs = np.sign(z) * large / (1 if similar else spread)
+            yield from linear_score(table, window, signs, policy.MERIT_PLAIN_SUM)
         if not (alike and np.sum(effects[~large] ** 2) < 0.03 * np.sum(effects**2)):
             yield from linear_score(table, window, effects / spread, policy.MERIT_FITTED)
         if number == 0:  # correlated noise can cancel, even with a feature that shows nothing alone

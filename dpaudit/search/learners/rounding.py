@@ -7,7 +7,7 @@ import numpy as np
 
 from dpaudit.outputs.features import lowest_set_bit
 from dpaudit.privacy.inputs import Input
-from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance
+from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, thinned
 
 SINGLE = 2.0**-19  # 16 units in the last place of a float32
 HALF = 2.0**-8
@@ -35,9 +35,7 @@ def tolerances_of(
     sides: Sequence[np.ndarray], subsample: np.ndarray, scale: float
 ) -> list[Tolerance]:
     """For each row of both sides. `subsample` has a few of their runs; `scale` is the inputs'."""
-    finite = np.where(np.isfinite(subsample), subsample, 0)[
-        :, :: max(1, subsample.shape[1] // _SUBSAMPLE)
-    ]
+    finite = np.nan_to_num(thinned(subsample, _SUBSAMPLE), posinf=0, neginf=0)
     whole = (finite == np.floor(finite)).all(axis=1) & (np.abs(finite) < 2**52).all(axis=1)
     single = (finite == finite.astype(np.float32)).all(axis=1)
     sizes = np.sort(np.where(finite == 0, np.inf, np.abs(finite)), axis=1)
@@ -49,11 +47,9 @@ def tolerances_of(
     half &= np.count_nonzero(sizes[:, 1:] > sizes[:, :-1], axis=1) > 8  # or it may be chance
     relative = np.where(few_digits | ~single, DOUBLE.relative, np.where(half, HALF, SINGLE))
     # A result can carry the rounding error of larger numbers, or of a narrower type, before it.
-    repeats = ~whole & (
-        np.count_nonzero(sizes[:, 1:] == sizes[:, :-1], axis=1) >= sizes.shape[1] / 2
-    )
+    repeats = np.count_nonzero(sizes[:, 1:] == sizes[:, :-1], axis=1) >= sizes.shape[1] / 2
     absolute = relative * typical
-    for row in np.flatnonzero(repeats):
+    for row in np.flatnonzero(repeats & ~whole):
         absolute[row] = max(absolute[row], 1e-5 * _lattice_step(finite[row]))
     # Whole numbers, but for a rounding error that is too rare to be in the subsample.
     for side in sides:
@@ -71,12 +67,8 @@ def tolerances_of(
     for row in np.flatnonzero(suspects & ~whole):
         residue = _residue(np.concatenate([side[row] for side in sides]), ceiling)
         absolute[row] = max(absolute[row], residue * _RESIDUE_ROOM)
-    return [
-        EXACT if exact else Tolerance(*tolerance)
-        for exact, *tolerance in zip(
-            whole.tolist(), relative.tolist(), absolute.tolist(), strict=True
-        )
-    ]
+    each = zip(whole.tolist(), relative.tolist(), absolute.tolist(), strict=True)
+    return [EXACT if exact else Tolerance(*tolerance) for exact, *tolerance in each]
 
 
 def _lattice_step(row: np.ndarray) -> float:
@@ -105,9 +97,9 @@ def as_array(tolerances: Sequence[Tolerance]) -> np.ndarray:
     return np.fromiter(itertools.chain.from_iterable(tolerances), float).reshape(-1, 2)
 
 
-def beyond_rounding(sides: Sequence[np.ndarray], tolerances: Sequence[Tolerance]) -> np.ndarray:
+def beyond_rounding(sides: Sequence[np.ndarray], tolerances: np.ndarray) -> np.ndarray:
     """For each row that varies, whether it varies by more than its tolerance."""
-    relative, absolute = as_array(tolerances).T
+    relative, absolute = tolerances.T
     beyond = (relative == 0) & (absolute == 0)
     start = sides[0][:, :1]
     margin = np.maximum(relative[:, None] * np.abs(start), absolute[:, None])

@@ -168,8 +168,9 @@ class Study:
         self._signed = signed[kept]
         varying = FeatureMatrix(names, sides, [EXACT] * len(names)).rows(kept)
         varying.tolerances = tolerances_of(varying.sides, varying.subsample, scale)
-        self._varying = varying
-        real = varies[kept] & beyond_rounding(varying.sides, varying.tolerances)
+        self._varying, self._tolerances = varying, as_array(varying.tolerances)
+        self._row_of = dict(zip(varying.features, itertools.count()))
+        real = varies[kept] & beyond_rounding(varying.sides, self._tolerances)
         self.columns = varying.rows(np.flatnonzero(real))
 
     @cached_property
@@ -202,20 +203,10 @@ class Study:
         each = self.shortlist.strength
         return float(max(each.max(), each.sum() / np.sqrt(len(each))))
 
-    @cached_property
-    def _row_of(self) -> dict[Feature, int]:
-        return dict(zip(self._varying.features, itertools.count()))
-
-    @cached_property
-    def _tolerances(self) -> np.ndarray:
-        return as_array(self._varying.tolerances)
-
     def derive(self, features: Sequence[Derived]) -> FeatureMatrix:
         tolerances = {}
         for columns in {feature.columns for feature in features}:
             parents = self._tolerances[list(map(self._row_of.__getitem__, columns))]
             tolerances[columns] = Tolerance(float(parents[:, 0].max()), sum(parents[:, 1].tolist()))
         first, second = (compute(tuple(features), sample) for sample in self.samples)
-        return FeatureMatrix(
-            features, (first, second), [tolerances[each.columns] for each in features]
-        )
+        return FeatureMatrix(features, (first, second), [tolerances[f.columns] for f in features])

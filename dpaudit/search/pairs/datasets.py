@@ -56,13 +56,13 @@ class Datasets(Space):
     def _spread(self, size: int) -> SharedRecords:
         if size not in self._spreads:
             columns = [domain.array(landmarks.evenly(domain, size)) for domain in self.domains]
-            self._spreads[size] = SharedRecords(
-                self.relation, self.relation.from_columns(columns), size
-            )
+            records = self.relation.from_columns(columns)
+            self._spreads[size] = SharedRecords(self.relation, records, size)
         return self._spreads[size]
 
     def _shared(self, records: list[Record], size: int | None = None) -> SharedRecords:
-        return SharedRecords.of(self.relation, records, size)
+        size = len(records) if size is None else size
+        return SharedRecords(self.relation, self.relation.array(records[:size]), size)
 
     def _cycles(self, avoiding: Record) -> list[list[Record] | None]:
         """Ways to fill a dataset: all alike, varied, and without the new record's categories.
@@ -139,11 +139,8 @@ class Datasets(Space):
         without = self._dataset(plan, (plan.old,) if plan.old else ())
         kind = "edge-inputs" if edge or empty else "values"
         pair = Pair(self._dataset(plan, (plan.new,)), without, change, kind)  # type: ignore[arg-type]
-        return Option(
-            pair,
-            plan,
-            plan.shared.size + landmarks.digits(itertools.chain(*distinct)) + (plan.place < 1),
-        )
+        digits = landmarks.digits(itertools.chain(*distinct))
+        return Option(pair, plan, plan.shared.size + digits + (plan.place < 1))
 
     def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
         plan = option.plan

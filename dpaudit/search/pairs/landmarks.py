@@ -60,10 +60,8 @@ def ordinary(domain: Domain) -> list[Any]:
     width = high - low
     inner = [low / 2 + high / 2, 0, 1, -1, low + width * 0.375, low + 1, high - 1]
     if domain.bounded:
-        return _inside(
-            domain,
-            [low, high, *inner, low + 2 ** math.floor(math.log2(min(width, 1e300) / 512 or 1))],
-        )
+        near_low = low + 2 ** math.floor(math.log2(min(width, 1e300) / 512 or 1))
+        return _inside(domain, [low, high, *inner, near_low])
     start = domain.low if math.isfinite(domain.low) else min(domain.high, 0)
     return _inside(domain, [start, high, low, 1, -1, 100, 0.375, -100, 10, *inner])
 
@@ -102,14 +100,11 @@ def evenly(domain: Domain, count: int) -> list[Any]:
         low = max(low, min(high - 10, 0))
         high = min(high, low + 10)
     points = np.linspace(low / 2, high / 2, count) * 2
-    if (
-        not domain.integers and high - low > 1e-300
-    ):  # on a binary grid, where sums are exact and short
+    if not domain.integers and high - low > 1e-300:  # a binary grid keeps sums exact and short
         grid = 2.0 ** math.floor(math.log2((high / 2 - low / 2) / max(count, 1)))
         return np.clip(np.round(points / grid) * grid + 0.0, low, high).tolist()
-    return np.clip(
-        np.frompyfunc(int, 1, 1)(points.round()), low, high
-    ).tolist()  # exact at any size
+    whole = np.frompyfunc(int, 1, 1)(points.round())  # exact at any size
+    return np.clip(whole, low, high).tolist()
 
 
 def any_of(domain: Domain, rng: np.random.Generator) -> Any:

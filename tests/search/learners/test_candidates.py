@@ -88,7 +88,9 @@ def learned(learner, study):
         if learner == "bits":
             return candidates.on_bits(study, FORECASTER)
         others = frozenset(candidates.LEARNERS) - {learner}
-        return candidates.on_values(study, FORECASTER, candidates.SkippedLearners(others, math.inf))
+        return candidates.on_values(
+            study, FORECASTER, candidates.SkippedLearners(others, math.inf), ()
+        )
 
 
 def test_every_learner_has_a_planted_leak():
@@ -120,7 +122,7 @@ def test_a_learner_needs_only_its_line_in_the_table(monkeypatch):
 def test_only_a_clear_leak_lets_other_pairs_skip_a_learner():
     def losers(inputs):
         study = study_of(many_shifts, inputs, np.random.default_rng(0))
-        found = candidates.on_values(study, FORECASTER, candidates.SkippedLearners())
+        found = candidates.on_values(study, FORECASTER, candidates.SkippedLearners(), ())
         return candidates.learners_to_skip([(found, study.strength)]).losers
 
     assert not losers((1, 1))
