@@ -18,7 +18,7 @@ import sys
 
 def test_nothing_heavy():
     ours = {name for name in sys.modules if name.startswith(("dpaudit", "numpy"))}
-    light = ("pytest_plugin", "testing", "errors", "redaction")
+    light = ("pytest_plugin", "testing", "errors", "support", "support.redaction")
     assert ours == {"dpaudit", *(f"dpaudit.{name}" for name in light)}
 """
 

@@ -126,9 +126,9 @@ def _count(
         certifier = Certifier(sampler, claim, alpha)
         certifier.open(pair, Ladder(event.score, (event.threshold,)), [Look(trials, (alpha,))])
         first, second = certifier.draw(list(map(Request, pair.inputs, trials)))
-    best = certifier.certified[0].finding
-    if not best.violated:
-        require_signal(sampler, first + second, f"the {witness.kind} witness")
+        best = certifier.certified[0].finding
+        if not best.violated:
+            require_signal(sampler, first + second, f"the {witness.kind} witness")
     counts = (
         best.counts if best.event and best.event.above == event.above else best.counts.complement()
     )

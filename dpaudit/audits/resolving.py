@@ -179,13 +179,17 @@ def two_inputs(pair: Any) -> tuple[Any, Any]:
     return pair[0], pair[1]
 
 
-def _own_pairs(given: Any) -> tuple[Relation, list[Pair]]:
+def listed_pairs(given: Any) -> list[Any]:
     with withholding_text("Making the pairs"):  # a generator runs only now
         listed = list(islice(given, MOST_OWN_PAIRS + 1)) if isinstance(given, Iterable) else [given]
     if not 1 <= len(listed) <= MOST_OWN_PAIRS:
         raise UsageError(f"Give from 1 to {MOST_OWN_PAIRS:,} pairs of your own.")
+    return listed
+
+
+def _own_pairs(given: Any) -> tuple[Relation, list[Pair]]:
     pairs = []
-    for number, given_pair in enumerate(map(two_inputs, listed), start=1):
+    for number, given_pair in enumerate(map(two_inputs, listed_pairs(given)), start=1):
         first, second = aligned(*given_pair)
         pair = Pair(Input(first), Input(second), f"given pair {number}")
         if pair.first == pair.second:

@@ -16,7 +16,7 @@ from dpaudit.privacy.claims import ZCDP, AnyClaim, ApproxDP, GaussianDP, PureDP
 from dpaudit.privacy.inputs import KINDS, Kind
 from dpaudit.privacy.neighbors import Relation
 from dpaudit.stats import spending
-from dpaudit.support.redaction import echo, holds_table, type_of
+from dpaudit.support.redaction import echo, holds_table, type_of, vouched
 
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
@@ -85,6 +85,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         self._refuse_misplaced_data()
+        if not self.alpha:
+            raise UsageError("The confidence is too near 1 to share among these audits. Lower it.")
         if self.runs is not None and self.time is not None:
             raise UsageError("Give the budget as either runs or time, not both.")
         if not isinstance(self.params, Mapping):
@@ -169,12 +171,16 @@ def require_known(keywords: Iterable[str], known: Sequence[str]) -> None:
 
 def checking_keywords(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
     """A misspelt keyword is a UsageError that offers the right one, as other mistakes are."""
-    parameters = inspect.signature(function).parameters.values()
-    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    signature = inspect.signature(function)
+    known = [each.name for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
 
     @functools.wraps(function)
     def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Returned:
         require_known(keywords, known)
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError as error:  # it quotes no argument
+            raise vouched(TypeError(f"{function.__name__}(): {error}")) from None
         return function(*arguments, **keywords)
 
     return checked

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from dpaudit.audits.auditing import Audit
 from dpaudit.audits.preparing import prepare
+from dpaudit.audits.resolving import listed_pairs
 from dpaudit.audits.settings import Settings
 from dpaudit.errors import Fault, Interrupted, UsageError
 from dpaudit.privacy import registry
 from dpaudit.result import Result
+from dpaudit.result.words import shortened
 from dpaudit.sampling.pool.batch import in_workers
 from dpaudit.stats import spending
 from dpaudit.support import interrupts
-from dpaudit.support.redaction import echo, hiding_data, holds_table
+from dpaudit.support.redaction import hiding_data, holds_table
 
 MOST_VALUES = 1000
 Outcome = Result | Fault | UsageError
@@ -58,10 +60,17 @@ def sweep(
 def swept(
     mechanism: Callable[..., Any] | str, settings: Settings, name: str, values: Iterable[Any]
 ) -> list[Job]:
+    if holds_table(values) and not (isinstance(values, list | tuple) or settings.public_data):
+        raise UsageError("A sweep's values are shown, so it takes no column. Give them as a list.")
+    if isinstance(settings.neighbors, Iterator):  # each audit needs the pairs
+        settings = replace(settings, neighbors=listed_pairs(settings.neighbors))
     listed = isinstance(values, Iterable) and not isinstance(values, str)
     values = list(islice(values, MOST_VALUES + 1)) if listed else []
     if not 1 <= len(values) <= MOST_VALUES:
-        raise UsageError(f"A sweep takes a list of from 1 to {MOST_VALUES} values of {echo(name)}.")
+        raise UsageError(
+            f"A sweep takes from 1 to {MOST_VALUES} values, as in --over {name}=0.5,1,2 or, in "
+            f"Python, over={{{name!r}: [0.5, 1, 2]}}."
+        )
     label = mechanism if isinstance(mechanism, str) else registry.find(mechanism).name
     jobs = []
     for number, value in enumerate(values, 1):
@@ -69,7 +78,7 @@ def swept(
             {name: value} if name == "compose" else {"params": {**settings.params, name: value}}
         )
         varied = replace(settings, **change)
-        shown = f"value {number}" if holds_table(value) else value
+        shown = f"value {number}" if holds_table(value) else shortened(str(value), 80)
         jobs.append(Job(mechanism, varied, f"{label}, {name}={shown}"))
     return jobs
 

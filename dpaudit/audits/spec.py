@@ -78,7 +78,9 @@ class Spec:
             "sensitive": given.sensitive,
             "data": os.fspath(given.data) if isinstance(given.data, str | os.PathLike) else None,
             "runs": given.runs and int(given.runs),
-            "known_leaks": list(given.known_leaks),
+            "known_leaks": sorted(set(given.known_leaks)),
+            "public_data": bool(given.public_data),
+            "stop_early": bool(given.stop_early),
         }
         return cls(given=given, **taken | resolved)
 
@@ -92,7 +94,7 @@ class Spec:
         return {
             "command": self.command,
             **self.claim.keywords(self.compose or 1),
-            "ideal_arithmetic": self.claim.ideal_arithmetic,
+            "ideal_arithmetic": bool(self.claim.ideal_arithmetic),
             "params": self.params,
             **self.neighbors.keywords(),
             **self.settings,

@@ -65,6 +65,7 @@ def _run_and_save(prepared: "Audit", delivery: "Delivery") -> "Result":
 
             try:
                 interrupts.hold()  # an import that Ctrl-C cut short could not be used later
+                import dpaudit.audits.concluding  # noqa: F401
                 from dpaudit.audits.resuming import checkpoint_for
 
                 kept = checkpoint_for(spec, prepared.function, must_exist=True)

@@ -20,7 +20,7 @@ def record_of(spec: Spec, target: str | None) -> Record:
         claim=spec.claim,
         neighbors=spec.neighbors,  # type: ignore[arg-type]
         runs=spec.runs or 0,
-        known_leaks=tuple(sorted(set(spec.known_leaks))),
+        known_leaks=tuple(spec.known_leaks),
         pair=pair,
         columns=dict(spec.fields or {}),
         finite=spec.finite,

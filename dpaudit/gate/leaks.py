@@ -20,7 +20,9 @@ def _far_corner(counts: Counts) -> tuple[float, float]:
 def upper_bound(counts: Counts, claim: Claim) -> float:
     """On the leak of this one event, in the claim's measure, rounded up to four digits."""
     p_high, q_low = _far_corner(counts)
-    return float(words.at_most(claim.bound(p_high, q_low))) if q_low else math.inf
+    with np.errstate(divide="ignore", invalid="ignore"):
+        bound = claim.bound(np.float64(p_high), q_low)
+    return float(words.at_most(bound)) if q_low and bound < math.inf else math.inf  # or NaN
 
 
 def ceiling(stored: float, then: Counts, claim: Claim) -> float:

@@ -84,6 +84,8 @@ class _OverDomain(Relation, frozen=True, kw_only=True):
             raise UsageError("Give either a domain (LO HI) or a list of values, not both.")
         if self.domain is not None and _cells(self.domain).shape != (2,):
             raise UsageError(f"The domain must be two numbers, LO and HI, not {echo(self.domain)}.")
+        force_setattr(self, "integers", bool(self.integers))
+        force_setattr(self, "finite", bool(self.finite))
         record = self.record[0]
         if self.domain is not None:
             force_setattr(self, "domain", (record.low, record.high))
@@ -398,13 +400,13 @@ class TableRows(Relation, frozen=True, kw_only=True, tag="table"):
         return (Replace if self.replaces else AddRemove).inputs_are
 
     def keywords(self) -> dict[str, Any]:
-        return {"neighbors": self.change, "unit": self.unit}
+        return {"neighbors": self.change}
 
     def other_inputs(self, before: Relation) -> str | None:
         if (
             before == self
             or not isinstance(before, TableRows)
-            or before.keywords() != self.keywords()
+            or (before.change, before.unit) != (self.change, self.unit)
         ):
             return None
         if before.sha256 == self.sha256:

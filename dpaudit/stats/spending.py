@@ -16,7 +16,9 @@ def alpha_of(confidence: float) -> float:
 
 
 def confidence_of(alpha: float) -> float:
-    return 1 - alpha
+    """The one that was typed: 0.3, where subtracting twice gives 0.30000000000000004."""
+    short = float(f"{1 - alpha:.12g}")
+    return short if alpha_of(short) == alpha else 1 - alpha
 
 
 def equally(alpha: float, parts: int) -> float:

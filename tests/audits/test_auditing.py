@@ -59,6 +59,11 @@ def test_a_misspelt_keyword_is_explained():
         dpaudit.audit("laplace", neighbours="replace")
 
 
+def test_arguments_that_do_not_fit_are_explained():
+    with pytest.raises(TypeError, match="too many positional arguments"):
+        dpaudit.audit("laplace", 1.0)
+
+
 @pytest.mark.parametrize(
     ("mechanism", "keywords"),
     [

@@ -62,6 +62,12 @@ def test_ctrl_c_keeps_the_audits_that_were_finished():
     ]
 
 
+def test_pairs_from_an_iterator_serve_every_audit():
+    keywords = QUICK | {"pair": None, "neighbors": zip([[0]], [[0, 0]], strict=True)}
+    results = dpaudit.sweep(count, over={"epsilon": [0.5, 2]}, epsilon=1, **keywords)
+    assert [result.exit_status for result in results] == [0, 1]
+
+
 def test_a_table_among_the_values_is_not_shown():
     def release(data, *, table, rng, n_runs):
         return count(data, epsilon=0.5, rng=rng, n_runs=n_runs)
@@ -79,6 +85,8 @@ def test_a_table_among_the_values_is_not_shown():
         ({"over": {"epsilon": []}}, "from 1 to 1000 values"),
         ({"over": {"epsilon": 1}}, "from 1 to 1000 values"),
         ({"over": {"epsilon": iter(int, 1)}}, "from 1 to 1000 values"),
+        ({"over": {"epsilon": pd.Series([0.5, 1])}}, "takes no column"),
+        ({"over": {"epsilon": [1, 2]}, "confidence": 1 - 2**-53}, "too near 1"),
         ({"over": {"epsilom": [1]}}, "Did you mean 'epsilon'"),
         ({"over": {1: [1]}}, "one parameter and its values"),
         ({"over": {"compose": [1, 0]}}, "Compose a whole number"),

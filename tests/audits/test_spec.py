@@ -19,7 +19,7 @@ VARIANTS = [
     {"epsilon": 0},
     {"claim": ApproxDP(0.1, 1e-7), "compose": 3},
     {"claim": GaussianDP(0.1, ideal_arithmetic=True), "compose": 7},
-    {"claim": ZCDP(0.3), "stop_early": True, "confidence": 0.9999},
+    {"claim": ZCDP(0.3), "stop_early": 1, "confidence": 0.3},
     {"epsilon": 1, "params": {"scale": [0.5, "a b"]}},
     {"epsilon": 1, "neighbors": "linf", "domain": (-2, 1e20), "distance": 0.25, "min_size": 0},
     {"epsilon": 1, "neighbors": Replace(fields=["-1..1", "a,b"], size=4)},

@@ -60,3 +60,8 @@ def test_the_stated_regression_is_probably_caught_and_a_smaller_one_is_not(step,
     draws = rng.binomial(n, [rate(epsilon), rate(-epsilon)], (200, 2))
     caught = [leaks.regressed(then, counts(x, y, n, 1e-5), ceiling, claim) for x, y in draws]
     assert least <= np.mean(caught) <= most
+
+
+def test_a_curve_that_allows_any_rate_gives_no_upper_bound():
+    counts = Counts(hits=(1000, 990), trials=(1000, 1000), alpha=1e-3)
+    assert leaks.upper_bound(counts, PrivacyProfile((1.0,), (0.1,))) == math.inf

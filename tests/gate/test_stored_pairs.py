@@ -50,3 +50,20 @@ def test_recorded_runs_stay_out_of_tracebacks(entry):
         entry(TABLE, TABLE, epsilom=1)
     shown = traceback.TracebackException.from_exception(caught.value, capture_locals=True)
     assert TABLE.name[0] not in "".join(shown.format())
+
+
+def test_an_error_on_a_witness_that_has_become_sensitive_quotes_no_cell(project):
+    (project.folder / f"{project.module}.py").write_text(
+        "import dpaudit, pandas as pd\n"
+        "BROKEN, TABLE = False, pd.DataFrame({'name': ['Quillfeather', 'b', 'c']})\n"
+        "@dpaudit.mechanism(neighbors=[(TABLE, TABLE[:2])])\n"
+        "def release(table, *, rng):\n"
+        "    return int(table.name[0]) if BROKEN else round(len(table) + rng.laplace(scale=2))\n"
+    )
+    project.configure(project.entry(pair=None, runs=4000, public_data="true"))
+    assert project.gate(update=True).exit_status == 0
+    project.configure(project.entry(pair=None, runs=4000))
+    project.change(BROKEN=True)
+    (outcome,) = project.gate().outcomes
+    assert "every run of the values witness" in str(outcome)
+    assert TABLE.name[0] not in str(outcome)
