@@ -81,8 +81,10 @@ def likely_cause(finding: Finding, result: ResultData) -> Cause | None:
     if finding.kind == "float-bits":
         return _FLOAT_BITS
     one_sided = finding.hits[1] == 0
+    # A small excess would show on any input, so a large or an empty one may be there by chance.
+    everywhere = any(each.violated and each.kind == "values" for each in result.findings)
+    by_chance = () if one_sided else ("large-input", "empty-input" if everywhere else "")
     for sign, cause in _BY_SIGN.items():
-        # A large input explains only a gross leak; a small excess would show on any input.
-        if sign in finding.signs and (sign != "large-input" or one_sided):
+        if sign in finding.signs and sign not in by_chance:
             return cause
     return _IMPOSSIBLE_OUTPUT if one_sided else _TOO_LITTLE_NOISE
