@@ -65,6 +65,10 @@ class Claim(Struct, frozen=True, kw_only=True, tag_field="type"):
         """The sensitivity at which `noise` of scale 1 leaks this much."""
         return bound
 
+    def usual_loss(self, bound: float) -> float:
+        """About the privacy loss of an ordinary output, in a mechanism that leaks this much."""
+        return self.shift(bound)
+
     def leak(self, shift: float) -> float | None:
         """The inverse of `shift`, where that is exact."""
         return shift
@@ -310,6 +314,9 @@ class PrivacyProfile(Claim, frozen=True, tag="profile"):
 
     def shift(self, bound: float) -> float:
         return bound * self.point[0]
+
+    def usual_loss(self, bound: float) -> float:
+        return self.shift(bound) / 4  # a curve is quoted far out in its tail
 
     def leak(self, shift: float) -> None:
         return None

@@ -7,6 +7,7 @@ import numpy as np
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.events import HUGE, Event, Linear, Steps
 from dpaudit.outputs.features import Derived, columns_of, compute, is_textual
+from dpaudit.outputs.names import is_structural
 from dpaudit.outputs.wording import Wording, axis_name
 from dpaudit.privacy.inputs import Input, Recipe
 from dpaudit.search.learners.study import share_raised
@@ -122,7 +123,7 @@ def signs(inputs: tuple[Input, Input], event: Event, samples: Samples) -> tuple[
     layouts = {text for sample in samples for text in sample.labels.values()}
     facts = {
         "exception": abs(raising[0] - raising[1]) > 0.02 or any(".message" in c for c in columns),
-        "structure": all(c.startswith(("len(", "keys(", "shape(", "type(", "(")) for c in columns)
+        "structure": all(map(is_structural, columns))
         or any(np.isnan(sample.take(columns[:1])).all() for sample in samples),
         "no-noise": not any(sample.unlike_first().any() for sample in samples),
         "shared-noise": any(

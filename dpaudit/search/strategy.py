@@ -107,9 +107,7 @@ def _to_keep(race: Race, count: int, edges: int = 1) -> dict[Group, int]:
 
 def _stretch_for(race: Race, bound: float) -> int:
     """The number of steps that makes this leak easy to see. Odd, so the real pair is central."""
-    claim = race.forecaster.claim
-    # A curve is quoted far out in its tail, where ε is about four times the usual privacy loss.
-    loss = claim.shift(bound) / (4 if claim.leak(0) is None else 1)
+    loss = race.forecaster.claim.usual_loss(bound)
     return int(np.clip(policy.STRETCHED_LEAK / max(loss, 1e-3), 2, 999)) - 1 | 1
 
 
