@@ -89,6 +89,7 @@ def test_the_page_is_that_of_the_docstrings_and_has_every_public_name():
     assert set(dpaudit.__all__) <= set(NAMES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if parts(name)[2]])
 def test_the_example_runs(name, monkeypatch):
     monkeypatch.setattr(registry, "_REGISTRY", dpaudit.registered())

@@ -88,6 +88,7 @@ def outline(output):
     return parts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(commands_on, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     if "$ cc " in read(page) and not shutil.which("cc"):

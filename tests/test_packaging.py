@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_an_installed_copy_audits_and_writes_its_report(tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
     for name in ("dpaudit", "mechanisms"):

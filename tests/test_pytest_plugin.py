@@ -29,6 +29,7 @@ def run_pytest(folder, suite, *words):
     return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_options_and_the_summary_with_and_without_xdist(tmp_path, workers):
     options = ["--dpaudit-seed=5", "--dpaudit-runs=1e4", "--dpaudit-reports=out", "-n", workers]

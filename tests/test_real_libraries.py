@@ -16,6 +16,7 @@ def audit(call, claim, neighbors, **keywords):
     return dpaudit.audit(f"{CALLS}:{call}", claim=claim, neighbors=neighbors, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "epsilon", "neighbors"),
     [
@@ -38,6 +39,7 @@ def test_a_sound_call_passes_its_claim_and_fails_half_of_it(call, epsilon, neigh
     assert halved.verdict == "violated"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "claim", "neighbors", "kind"),
     [

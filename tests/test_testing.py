@@ -16,6 +16,7 @@ def test_a_pass_returns_the_result_at_a_rate_for_large_suites():
     assert dpaudit.assert_private("laplace", false_alarm_rate=0.01, **QUICK).confidence == 0.99
 
 
+@pytest.mark.slow
 def test_a_violation_fails_with_the_witness_in_words():
     with pytest.raises(AssertionError, match=r"(?s)Violated.*pair .*event .*counts .*--seed 1"):
         dpaudit.assert_private("laplace-half-noise", **QUICK)

@@ -33,6 +33,7 @@ def weighted(data, weights=None):
     return len(data)
 
 
+@pytest.mark.slow
 def test_a_script_with_no_guard_uses_workers_and_runs_once(tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
     command = [sys.executable, "script.py"]
@@ -64,6 +65,7 @@ def test_arguments_that_do_not_fit_are_explained():
         dpaudit.audit("laplace", 1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mechanism", "keywords"),
     [

@@ -11,6 +11,7 @@ COINS = RNG.random(20_000) < 0.5
 LAPLACE, NORMAL = RNG.laplace(size=20_000), RNG.normal(size=20_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noise", "claim", "least"),
     [
@@ -97,6 +98,7 @@ def top_only(scores):
 
 
 # Each turns the output of a Laplace mechanism with the given ε into scores that lose some of it.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scored",
     [

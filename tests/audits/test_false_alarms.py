@@ -47,6 +47,7 @@ TIGHT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_early", [False, True])
 @pytest.mark.parametrize("kind", TIGHT)
 def test_a_tight_mechanism_is_seldom_accused(kind, stop_early):
@@ -78,6 +79,7 @@ def many_parts(data, *, rng, n_runs):
     return np.column_stack([count, noise[0], noise[0] + noise[1], noise[2] > 0, count % 3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_early", [False, True])
 def test_every_learner_and_kind_together_stay_within_alpha(stop_early, monkeypatch):
     spent = []

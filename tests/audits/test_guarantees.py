@@ -46,6 +46,7 @@ def logging(folder, generator_for):
     return mechanism
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_early", [False, True])
 def test_no_run_both_chooses_and_certifies(stop_early, monkeypatch):
     """Each finding is counted again here, from runs that were new when its event was fixed."""
@@ -84,6 +85,7 @@ def test_no_run_both_chooses_and_certifies(stop_early, monkeypatch):
         assert (sum(finding.trials), sum(finding.hits)) in recounts
 
 
+@pytest.mark.slow
 def test_workers_do_not_replay_a_generator_in_a_closure(tmp_path):
     own = np.random.default_rng(0)
     result = audit(logging(tmp_path, lambda *_: own), neighbors=AddRemove(), runs=100_000, jobs=2)
@@ -93,6 +95,7 @@ def test_workers_do_not_replay_a_generator_in_a_closure(tmp_path):
     assert not result.repeatable
 
 
+@pytest.mark.slow
 def test_workers_do_not_replay_a_generator_that_only_some_inputs_use(tmp_path):
     own = np.random.default_rng(0)
     mechanism = logging(tmp_path, lambda data, rng: own if len(data) > 50 else rng)
@@ -102,6 +105,7 @@ def test_workers_do_not_replay_a_generator_that_only_some_inputs_use(tmp_path):
     assert not result.repeatable
 
 
+@pytest.mark.slow
 def test_workers_do_not_replay_a_generator_seeded_at_import(cli, tmp_path):
     (tmp_path / "own.py").write_text(
         "import numpy as np\nown = np.random.default_rng(0)\n"
@@ -113,6 +117,7 @@ def test_workers_do_not_replay_a_generator_seeded_at_import(cli, tmp_path):
     assert any("seeded generator" in note for note in run.json["notes"])
 
 
+@pytest.mark.slow
 def test_entropy_from_the_system_may_use_all_workers():
     result = audit(lambda data: data[0] + np.random.default_rng().laplace(scale=2), jobs=2)
     assert not result.repeatable
@@ -129,6 +134,7 @@ def test_a_mechanism_may_change_its_input():
     assert result.bound > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda b: b, lambda b: {"values": (b,)}])
 def test_a_mechanism_may_reuse_its_output(wrap):
     buffer = np.zeros(1)
@@ -142,6 +148,7 @@ def test_a_mechanism_may_reuse_its_output(wrap):
     assert result.bound > 0.8
 
 
+@pytest.mark.slow
 def test_a_batched_mechanism_may_reuse_its_output():
     buffer = np.zeros(2**15)
 
@@ -159,6 +166,7 @@ def test_the_sides_are_interleaved():
         assert 0.2 < part.mean() < 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [300, 5000, 15_000])
 def test_an_exhausted_budget_is_no_verdict(budget):
     spent = itertools.count()
@@ -171,6 +179,7 @@ def test_an_exhausted_budget_is_no_verdict(budget):
     assert audit(limited).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_early", [False, True])
 @pytest.mark.parametrize("own_share", [0, 0.5])
 def test_noise_shared_within_a_batch_is_no_verdict(own_share, stop_early):
@@ -183,12 +192,14 @@ def test_noise_shared_within_a_batch_is_no_verdict(own_share, stop_early):
         assert "not independent" in result.reason
 
 
+@pytest.mark.slow
 def test_a_batch_that_reseeds_itself_is_no_verdict():
     result = audit(lambda data, n_runs: data[0] + np.random.default_rng(0).laplace(size=n_runs))
     assert result.verdict == "inconclusive"
     assert "same outputs" in result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "verdict"), [(0.2, "violated"), (1, "inconclusive")])
 def test_a_counter_in_the_output_hides_no_leak(scale, verdict):
     ticket = itertools.count()
@@ -197,6 +208,7 @@ def test_a_counter_in_the_output_hides_no_leak(scale, verdict):
     assert "output['id']" in " ".join([result.reason or "", *result.notes])
 
 
+@pytest.mark.slow
 def test_the_size_of_our_batch_is_not_output():
     def broadcasting(data, *, rng, n_runs):
         if len(data) == 2:
@@ -231,11 +243,13 @@ def test_a_budget_without_power_is_no_verdict(epsilon, runs):
     assert result.verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_known_leaks_cannot_excuse_all_that_was_searched():
     result = audit(lambda data: data[0], known_leaks=["values"], runs=2000)
     assert result.verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_pass_says_what_it_could_have_caught():
     result = audit(laplace)
     assert result.verdict == "no_violation_found"
@@ -279,6 +293,7 @@ def relations(draw):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(relations())
 def test_every_pair_is_neighbours_and_every_input_is_in_the_domain(relation):
@@ -300,6 +315,7 @@ def test_every_pair_is_neighbours_and_every_input_is_in_the_domain(relation):
                 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mechanism",
     [
@@ -316,11 +332,13 @@ def test_one_seed_gives_one_result_for_any_jobs(mechanism):
     assert not any("one process" in note for note in shared.notes)
 
 
+@pytest.mark.slow
 def test_a_timed_budget_repeats_from_its_recorded_runs_and_seed():
     timed = audit(laplace, runs=None, time=0.2, seed=None)
     assert audit(laplace, runs=timed.runs, seed=timed.seed).to_json() == timed.to_json()
 
 
+@pytest.mark.slow
 def test_a_timed_budget_is_kept_when_the_leaky_input_is_slow():
     calls = []
 
@@ -350,6 +368,7 @@ class Panic(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [ValueError, SystemExit, Panic])
 def test_an_exception_is_output(error):
     def picky(data, *, rng):
@@ -380,6 +399,7 @@ def test_a_batch_that_is_lost_to_one_run_is_a_fault():
     assert "outputs are lost" in audit(fragile).reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("misfortune", "reason"), [(lambda: os._exit(0), "died"), (lambda: time.sleep(60), "timeout")]
 )
@@ -395,6 +415,7 @@ def test_a_lost_run_is_never_retried(misfortune, reason, tmp_path):
     assert reason in result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("runs", "verdict"), [(100_000, "violated"), (5000, "inconclusive")])
 def test_no_given_pair_is_passed_untried(runs, verdict):
     pairs = [(value, value + 1) for value in range(200)]

@@ -32,6 +32,7 @@ def leaky():
     return stored_audit(counting(1.5))
 
 
+@pytest.mark.slow
 def test_a_leak_is_confirmed_on_runs_that_are_fresh_even_with_the_same_seed(leaky):
     result = replay(leaky, counting(1.5))
     assert result.exit_status == 1
@@ -40,6 +41,7 @@ def test_a_leak_is_confirmed_on_runs_that_are_fresh_even_with_the_same_seed(leak
     assert Result.from_json(result.to_json()).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_a_fix_is_confirmed_only_with_the_power_to_see_the_leak(leaky):
     assert replay(leaky, counting(1.0)).exit_status == 0
     weak = replay(leaky, counting(1.0), runs=100)
@@ -50,6 +52,7 @@ def test_a_fix_is_confirmed_only_with_the_power_to_see_the_leak(leaky):
     assert seen == [1] * 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("above", [True, False])
 def test_counts_are_of_the_stored_event_in_the_stored_order(leaky, above):
     (old,) = leaky.findings
@@ -62,6 +65,7 @@ def test_counts_are_of_the_stored_event_in_the_stored_order(leaky, above):
     assert np.allclose(np.divide(new.hits, new.trials), np.divide(old.hits, old.trials), atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_witness_that_stopped_early_gets_the_runs_that_it_needs():
     stored = stored_audit(counting(1.3), stop_early=True, runs=200_000)
     assert [replay(stored, counting(1.3), seed=s).exit_status for s in range(10)] == [1] * 10
@@ -81,6 +85,7 @@ def test_a_broken_mechanism_confirms_no_fix(leaky, mechanism, reason):
     assert reason in result.reason
 
 
+@pytest.mark.slow
 def test_a_fix_may_remove_an_output_that_gave_the_input_away():
     def giveaway(data, *, rng, n_runs):
         exposed = (len(data) == 2) & (rng.random(n_runs) < 0.1)
@@ -89,6 +94,7 @@ def test_a_fix_may_remove_an_output_that_gave_the_input_away():
     assert replay(stored_audit(giveaway), counting(0.5)).exit_status == 0
 
 
+@pytest.mark.slow
 def test_a_result_without_a_violation_replays_as_an_audit_would():
     stored = stored_audit(counting(0.5))
     assert replay(stored, counting(0.5)).exit_status == 0
@@ -96,18 +102,21 @@ def test_a_result_without_a_violation_replays_as_an_audit_would():
     assert replay(stored, counting(2)).exit_status == 1
 
 
+@pytest.mark.slow
 def test_a_replay_that_counts_nothing_that_decides_is_no_pass():
     stored = stored_audit(counting(1.5), known_leaks=["values"])
     for mechanism in (counting(1.5), lambda data: 1 / 0):
         assert "known leaks" in replay(stored, mechanism).reason
 
 
+@pytest.mark.slow
 def test_a_result_without_a_verdict_can_show_a_leak_and_confirm_nothing():
     stored = replace(stored_audit(counting(0.5)), verdict="inconclusive", reason="Interrupted.")
     assert replay(stored, counting(0.5), runs=20_000).exit_status == 3
     assert replay(stored, counting(3), runs=20_000).exit_status == 1
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_the_violation_that_was_counted_before(leaky):
     def release(data, *, rng, n_runs):
         if len(data) > 2:
@@ -130,6 +139,7 @@ def test_stored_strings_are_replayed_at_one_width():
     assert replay(stored, release).exit_status == 0
 
 
+@pytest.mark.slow
 def test_sensitive_pairs_cannot_be_replayed_from_a_file():
     people = pd.DataFrame({"name": ["Zebedee", "Yolanda"]})
     stored = stored_audit(counting(1.5), neighbors=[(people[:1], people)], pair=None)
@@ -137,6 +147,7 @@ def test_sensitive_pairs_cannot_be_replayed_from_a_file():
         replay(stored, counting(1.5))
 
 
+@pytest.mark.slow
 def test_the_stored_target_parameters_and_composition_are_used():
     stored = stored_audit(
         "laplace-half-noise", params={"epsilon": 0.5}, epsilon=0.5, compose=2, pair=([0], [1])
@@ -159,6 +170,7 @@ def test_what_cannot_be_replayed_is_refused(leaky):
             replay(stored, target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("public", [False, True])
 def test_a_table_is_replayed_only_while_it_is_unchanged(tmp_path, public):
     table = tmp_path / "people.csv"
@@ -174,6 +186,7 @@ def test_a_table_is_replayed_only_while_it_is_unchanged(tmp_path, public):
         replay(stored, counting(1.0))
 
 
+@pytest.mark.slow
 def test_a_table_is_replayed_in_the_encoding_that_is_given(tmp_path):
     table = tmp_path / "people.csv"
     table.write_text("name,age\nZoë,37\nRenée,41\nJosé,58\n", "cp1252")

@@ -63,6 +63,7 @@ def interrupted(app, name="release", after=60, **keywords):
     return result
 
 
+@pytest.mark.slow
 def test_two_interruptions_change_nothing_and_there_is_no_second_try(app):
     whole, calls = run(), app.calls
     interrupted(app, after=2)
@@ -76,6 +77,7 @@ def test_two_interruptions_change_nothing_and_there_is_no_second_try(app):
         run(resume=True)
 
 
+@pytest.mark.slow
 def test_a_fresh_seed_and_a_timed_budget_are_kept(app):
     timed = {"seed": None, "runs": None, "time": 0.02}
     before = interrupted(app, **timed)
@@ -84,6 +86,7 @@ def test_a_fresh_seed_and_a_timed_budget_are_kept(app):
     assert after.runs > before.runs
 
 
+@pytest.mark.slow
 def test_changes_are_refused(app, tmp_path):
     interrupted(app)
     with pytest.raises(dpaudit.UsageError, match="no audit to resume"):
@@ -96,6 +99,7 @@ def test_changes_are_refused(app, tmp_path):
         run(resume=True)
 
 
+@pytest.mark.slow
 def test_a_seeded_generator_is_not_replayed_and_fresh_randomness_goes_on(app):
     interrupted(app, "seeded")
     with pytest.raises(dpaudit.UsageError, match="owns a seeded generator"):
@@ -104,12 +108,14 @@ def test_a_seeded_generator_is_not_replayed_and_fresh_randomness_goes_on(app):
     assert run("unseeded", resume=True).runs == 50_000
 
 
+@pytest.mark.slow
 def test_dependent_runs_leave_no_checkpoint(app, tmp_path, monkeypatch):
     monkeypatch.setattr("dpaudit.sampling.checkpoint.SECONDS_BEFORE_SAVING", 0)
     assert "not independent" in run("shared").reason
     assert not os.listdir(tmp_path / "kept")
 
 
+@pytest.mark.slow
 def test_a_killed_command_goes_on_to_the_same_result(app, cli):
     whole = run()
     words = [*whole.command[1:], "--no-report", "--json", "-"]

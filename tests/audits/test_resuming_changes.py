@@ -75,6 +75,7 @@ def cut_short(folder, *target, **keywords):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "name", "text"),
     [("module", "lib/changing_helper.py", "SCALE = 1.001"), ("file", "scale.txt", "1.001")],
@@ -89,6 +90,7 @@ def test_a_slight_change_in_a_file_is_refused_until_it_is_undone(folder, source,
     assert run(params=params, resume=True).runs == 50_000
 
 
+@pytest.mark.slow
 def test_another_module_of_the_same_name(folder, monkeypatch):
     params = {"source": "module", "own": True}
     cut_short(folder, params=params)
@@ -99,6 +101,7 @@ def test_another_module_of_the_same_name(folder, monkeypatch):
         run(params=params, resume=True)
 
 
+@pytest.mark.slow
 def test_a_change_while_the_audit_ran(folder):
     params = {"source": "module", "own": True}
     (folder / "edit").write_text("SCALE = 1.001")
@@ -107,6 +110,7 @@ def test_a_change_while_the_audit_ran(folder):
         run(params=params, resume=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "scale"), [(False, "1 1.001"), (False, "1.001 1"), (True, "1 0.3")]
 )
@@ -121,6 +125,7 @@ def test_a_change_in_the_environment_that_shows_on_one_input(folder, monkeypatch
     assert checkpoint.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="programs need POSIX")
 def test_a_module_of_a_script_that_a_wrapper_runs(folder):
     (folder / "lib/noise.py").write_text(PROGRAM)
@@ -131,6 +136,7 @@ def test_a_module_of_a_script_that_a_wrapper_runs(folder):
         run(None, command="sh run.sh", resume=True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="programs need POSIX")
 def test_a_log_that_a_program_writes_is_no_change(folder):
     (folder / "lib/noise.py").write_text(
@@ -142,6 +148,7 @@ def test_a_log_that_a_program_writes_is_no_change(folder):
     assert run(None, command=command, resume=True).runs == 50_000
 
 
+@pytest.mark.slow
 def test_parameters_that_differ_far_into_their_repr(folder):
     first, second = ({"source": bytearray(b"." * 50 + c + b"." * 50)} for c in (b"a", b"b"))
     cut_short(folder, params=first)

@@ -26,6 +26,7 @@ def test_laplace_is_certified_tightly_sorted_or_not(order):
     assert audit_samples(order(A), order(B), **IDEAL | {"epsilon": 0.8}).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_false_alarms_on_sorted_files_of_unequal_length():
     rng, alarms = np.random.default_rng(1), 0
     for seed in range(60):
@@ -76,6 +77,7 @@ def test_no_verdict(first, second, cause):
     assert "--" not in result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "first", "second", "looks"),
     [

@@ -44,6 +44,7 @@ def run(app, stop_at=None, **keywords):
     return dpaudit.audit(app.total, data=table, resume=True, **settings | keywords)
 
 
+@pytest.mark.slow
 def test_outputs_that_the_seed_redraws_are_left_out(app, tmp_path, caplog):
     whole = run(app)
     run(app, stop_at=15_000)
@@ -62,6 +63,7 @@ def test_none_is_kept_for_a_few_quick_runs(app, tmp_path):
     assert not list(tmp_path.glob("kept/*"))
 
 
+@pytest.mark.slow
 def test_any_command_deletes_one_that_is_a_day_old(app, tmp_path, cli):
     app.own = True
     run(app, stop_at=15_000)

@@ -16,6 +16,7 @@ def count(data, *, epsilon, rng, n_runs):
     return len(data) + rng.geometric(stop, n_runs) - rng.geometric(stop, n_runs)
 
 
+@pytest.mark.slow
 def test_the_audits_share_the_confidence_and_each_can_be_repeated_alone():
     results = dpaudit.sweep(count, over={"epsilon": (0.5, 2)}, epsilon=1, confidence=0.9, **QUICK)
     assert [result.verdict for result in results] == ["no_violation_found", "violated"]
@@ -27,6 +28,7 @@ def test_the_audits_share_the_confidence_and_each_can_be_repeated_alone():
     )
 
 
+@pytest.mark.slow
 def test_it_gives_what_the_command_gives(cli):
     results = dpaudit.sweep("geometric", over={"compose": [1, 3]}, runs=4000, seed=1)
     run = cli(
@@ -62,6 +64,7 @@ def test_ctrl_c_keeps_the_audits_that_were_finished():
     ]
 
 
+@pytest.mark.slow
 def test_pairs_from_an_iterator_serve_every_audit():
     keywords = QUICK | {"pair": None, "neighbors": zip([[0]], [[0, 0]], strict=True)}
     results = dpaudit.sweep(count, over={"epsilon": [0.5, 2]}, epsilon=1, **keywords)

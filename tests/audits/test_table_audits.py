@@ -46,21 +46,25 @@ def keys_from_data(table, *, rng, n_runs):
     return noisy(table.groupby("PID").size(), rng, n_runs)
 
 
+@pytest.mark.slow
 def test_a_group_by_with_fixed_keys_passes_with_a_tight_bound(voters):
     result = dpaudit.audit(fixed_keys, data=voters, runs=40_000, **QUICK)
     assert result.verdict == "no_violation_found"
     assert 0.8 < result.epsilon_lower <= 1
 
 
+@pytest.mark.slow
 def test_keys_from_the_data_are_caught(voters):
     assert dpaudit.audit(keys_from_data, data=voters, runs=2000, **QUICK).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_privacy_for_a_row_is_not_privacy_for_a_person(voters):
     result = dpaudit.audit(fixed_keys, data=voters, unit="age", runs=2000, **QUICK)
     assert result.verdict == "violated"
 
 
+@pytest.mark.slow
 def test_a_public_result_is_small_and_its_pair_can_be_made_again(voters, tmp_path):
     path = tmp_path / "voters.csv"
     pd.concat([voters] * 5).to_csv(path, index=False)
@@ -145,6 +149,7 @@ def test_the_markers_show_when_the_data_is_public():
     assert "zebra-x 735190" in result.reason
 
 
+@pytest.mark.slow
 def test_no_marker_leaves_several_audits_whose_workers_fail(cli, tmp_path):
     MARKED.to_csv(tmp_path / "pay.csv", index=False)
     (tmp_path / "app.py").write_text(

@@ -14,6 +14,7 @@ QUICK = ("--runs", 3000, "--seed", 1, "--no-report")
 CLAIMED = ("--epsilon", 1, *QUICK)
 
 
+@pytest.mark.slow
 def test_an_audit_by_name_writes_a_result_that_anyone_can_check(cli, tmp_path):
     run = cli("audit", "laplace", "--param", "epsilon=1", "--runs", "1e6", "--seed", 1)
     assert (run.status, run.err) == (0, "")  # no progress bar when piped
@@ -35,6 +36,7 @@ def test_an_audit_by_name_writes_a_result_that_anyone_can_check(cli, tmp_path):
     assert finding["epsilon_lower"] == pytest.approx(math.log(ratio))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -51,6 +53,7 @@ def test_the_stored_command_repeats_the_audit(cli, write, flags):
     assert first.json == again.json
 
 
+@pytest.mark.slow
 def test_printing_never_reaches_the_json(cli, write, tmp_path):
     loud = """
 import os, sys
@@ -67,6 +70,7 @@ def loud(data, rng):
     assert not (tmp_path / "reports").exists()
 
 
+@pytest.mark.slow
 def test_each_kind_of_target_loads_its_own_code(cli, write):
     for folder, step in (("a", 1), ("b", 50)):
         write(f"{folder}/helpers.py", f"STEP = {step}")
@@ -89,6 +93,7 @@ instance, partial = Counter(), functools.partial(inner)
     assert sum(1 - result["confidence"] for result in run.json) == pytest.approx(0.01)
 
 
+@pytest.mark.slow
 def test_files_named_like_the_standard_library_shadow_nothing(write, tmp_path):
     write("random.py")
     write("timeit.py")
@@ -108,6 +113,7 @@ def short(data, n_runs): return []
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"), [("raises", "KeyError: 'age'"), ("dies", "died"), ("hangs", "in hangs")]
 )
@@ -118,6 +124,7 @@ def test_a_mechanism_that_cannot_run_gets_no_verdict(cli, write, name, cause):
     assert cause in run.json["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [(), ("mine.py:dies", "mine.py:count")])
 def test_a_batch_of_the_wrong_length_is_wrong_usage(cli, write, others):
     write("mine.py", BROKEN)
@@ -127,6 +134,7 @@ def test_a_batch_of_the_wrong_length_is_wrong_usage(cli, write, others):
     assert ("No violation found" in run.out) == bool(others)
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_the_bound_so_far(tmp_path):
     ours, theirs = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "dpaudit", "audit", "rr-coin", *map(str, QUICK)]

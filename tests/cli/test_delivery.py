@@ -63,6 +63,7 @@ def stored(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 def test_a_result_that_cannot_be_saved_is_shown_and_resumed_without_runs(shell, tmp_path):
     failed = shell(f"{AUDIT} 0.3 --no-report --json /dev/full")
     assert failed.returncode == 1
@@ -76,6 +77,7 @@ def test_a_result_that_cannot_be_saved_is_shown_and_resumed_without_runs(shell, 
     assert not os.listdir(tmp_path / "kept")
 
 
+@pytest.mark.slow
 def test_a_pass_that_cannot_be_saved_says_so(shell, tmp_path):
     (tmp_path / "reports").write_text("no folder")
     done = shell(f"{AUDIT} 1 --seed 1 --no-report --json - >/dev/full")
@@ -95,6 +97,7 @@ def recorded(tmp_path):
     return "samples a.csv b.csv --seed 1 --epsilon"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("streams", "shown"),
     [(">/dev/full", True), (">&-", True), (">/dev/full 2>&1", False), ("<&- >&- 2>&-", False)],
@@ -105,12 +108,14 @@ def test_broken_streams_change_nothing(shell, tmp_path, streams, shown):
     assert stored(tmp_path / "out.json")["verdict"] == "violated"
 
 
+@pytest.mark.slow
 def test_json_for_a_reader_that_has_gone(shell, tmp_path, recorded, closed_pipe):
     done = shell(f"{recorded} 1 --no-report --json -", stdout=closed_pipe)
     assert done.returncode == 1 and "bug" not in done.stderr
     assert stored(next((tmp_path / "reports").iterdir()))["verdict"] == "violated"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
 def test_a_signal_while_the_page_is_drawn(shell, tmp_path, recorded, name):
     prelude = WHILE_DRAWING.format(f"signal.raise_signal(signal.{name})")
@@ -119,6 +124,7 @@ def test_a_signal_while_the_page_is_drawn(shell, tmp_path, recorded, name):
     assert "Violated" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["raise KeyError(1)", "raise SystemExit(0)", "os._exit(0)"])
 def test_a_page_that_cannot_be_drawn(shell, tmp_path, recorded, failure):
     done = shell(f"{recorded} 1 --json out.json", WHILE_DRAWING.format(failure))
@@ -127,12 +133,14 @@ def test_a_page_that_cannot_be_drawn(shell, tmp_path, recorded, failure):
     assert done.returncode == 1 and done.stdout.startswith("Violated") and done.stderr
 
 
+@pytest.mark.slow
 def test_verdicts_are_shown_without_the_library_that_draws_their_table(shell, tmp_path):
     done = shell(f"{SWEEP} --no-report", "import sys; sys.modules['rich.table'] = None")
     assert done.returncode == 1 and "Violated: mine.py:counts, stay=0.9" in done.stdout
     assert len(list((tmp_path / "reports").glob("*/*.json"))) == 2
 
 
+@pytest.mark.slow
 def test_each_file_of_a_sweep_fails_on_its_own(shell, tmp_path):
     prelude = WHILE_DRAWING.format("assert result.verdict != 'violated'")
     done = shell(f"{SWEEP} --csv /dev/full --json all.json", prelude)

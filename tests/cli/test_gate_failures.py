@@ -64,6 +64,7 @@ def patched(folder, script, *words, **options):
     return subprocess.run(command, cwd=folder, stderr=subprocess.PIPE, encoding="utf-8", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["crash", "cancel"])
 def test_a_regression_stands_when_the_search_is_lost(cli, trouble):
     run = cli(*GATE, "--no-report", env=os.environ | WORSE | {"TROUBLE": trouble})
@@ -72,6 +73,7 @@ def test_a_regression_stands_when_the_search_is_lost(cli, trouble):
     assert ("last words" in run.out) == (trouble == "crash")
 
 
+@pytest.mark.slow
 def test_a_worker_lost_before_its_audit_is_known_to_be_public_is_not_quoted(cli, tmp_path):
     (tmp_path / "helper.py").write_text("import os\nos.write(2, b'Zebedee')\nos._exit(7)")
     run = cli(*GATE, "--no-report")
@@ -79,6 +81,7 @@ def test_a_worker_lost_before_its_audit_is_known_to_be_public_is_not_quoted(cli,
     assert "worker died" in run.out and "Zebedee" not in run.out + run.err
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_a_regression_neither_its_status_nor_its_other_files(cli, tmp_path):
     full = os.environ | WORSE | {"GITHUB_STEP_SUMMARY": "/dev/full"}
     run = cli(*GATE, "--junit", "/dev/full", "--no-report", env=full)
@@ -88,6 +91,7 @@ def test_a_full_disk_costs_a_regression_neither_its_status_nor_its_other_files(c
     assert json.loads((tmp_path / "reports/gate/app-py-release.json").read_bytes())["runs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["1 / 0", "os.kill(os.getpid(), 15) or 'page'"])
 def test_a_page_that_fails_or_is_cancelled_costs_no_outcome(tmp_path, failure):
     script = f"import os, dpaudit\ndpaudit.Result.to_html = lambda _: {failure}"
@@ -98,6 +102,7 @@ def test_a_page_that_fails_or_is_cancelled_costs_no_outcome(tmp_path, failure):
     assert ("ZeroDivisionError" in done.stderr) == (failure == "1 / 0")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_changes_neither_the_status_nor_the_files(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
@@ -107,6 +112,7 @@ def test_a_closed_pipe_changes_neither_the_status_nor_the_files(tmp_path):
     assert "<failure" in (tmp_path / "gate.xml").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_baseline_that_cannot_be_saved_is_not_said_to_be(tmp_path, baseline):
     script = (
         "from dpaudit.gate import baseline\n"
@@ -118,6 +124,7 @@ def test_a_baseline_that_cannot_be_saved_is_not_said_to_be(tmp_path, baseline):
     assert (tmp_path / "gate.xml").exists()
 
 
+@pytest.mark.slow
 def test_the_summary_allows_for_what_is_in_its_file(cli, tmp_path):
     summary = tmp_path / "summary.md"
     summary.write_bytes(b"x" * (2**20 - 600))
@@ -128,6 +135,7 @@ def test_the_summary_allows_for_what_is_in_its_file(cli, tmp_path):
     assert "**regressed**" in summary.read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "victim"),
     [
@@ -148,6 +156,7 @@ def test_no_output_replaces_an_input(cli, tmp_path, flag, victim):
     assert "would replace" in run.err
 
 
+@pytest.mark.slow
 def test_no_output_takes_the_place_of_a_first_baseline_or_of_another_output(cli, tmp_path):
     (tmp_path / config.BASELINE).unlink()
     assert "replace the baseline" in cli(*GATE, "--update", "--junit", config.BASELINE).err

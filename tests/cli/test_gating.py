@@ -4,6 +4,8 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import pytest
+
 APP = """
 import math, os
 
@@ -29,6 +31,7 @@ def project(folder, *functions):
     (folder / "pyproject.toml").write_text("".join(map(ENTRY.format, functions)))
 
 
+@pytest.mark.slow
 def test_from_a_baseline_to_a_regression_and_its_reproduction(cli, tmp_path):
     project(tmp_path / "library", "release")
     gate = ("gate", "--config", "library/pyproject.toml")
@@ -47,6 +50,7 @@ def test_from_a_baseline_to_a_regression_and_its_reproduction(cli, tmp_path):
     assert again.out.split("reproduce")[0] == run.out.split("reproduce")[0]
 
 
+@pytest.mark.slow
 def test_one_failing_audit_does_not_stop_the_others(cli, tmp_path):
     project(tmp_path, "crash", "relaese", "release")
     run = cli("gate", "--update", "--no-report", "--seed", 1)
@@ -56,6 +60,7 @@ def test_one_failing_audit_does_not_stop_the_others(cli, tmp_path):
     assert not (tmp_path / "dpaudit-baseline.json").exists()
 
 
+@pytest.mark.slow
 def test_the_parent_imports_no_statistics_and_a_kill_leaves_the_old_baseline(tmp_path):
     project(tmp_path, "release")
     old = '{"format": 1, "audits": []}'
@@ -77,6 +82,7 @@ main()
     assert (tmp_path / "dpaudit-baseline.json").read_text() == old
 
 
+@pytest.mark.slow
 def test_no_configuration_is_wrong_usage(cli):
     run = cli("gate")
     assert run.status == 2

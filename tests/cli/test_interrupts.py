@@ -58,12 +58,14 @@ def interrupted(tmp_path, write):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "written"), [("typer", False), ("scipy", True)])
 def test_at_start_up(interrupted, module, written):
     status, result = interrupted("audit laplace", AT_IMPORT.format(module))
     assert (status, result is not None) == (3, written)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("after", "claimed", "status", "least"), [(2e3, 1, 3, 0), (9e5, 1, 3, 0.8), (9e5, 0.5, 1, 0.8)]
 )
@@ -74,6 +76,7 @@ def test_what_was_certified_is_kept(interrupted, after, claimed, status, least):
     assert result["epsilon_lower"] >= least
 
 
+@pytest.mark.slow
 def test_each_of_several_audits_gets_a_result(interrupted):
     status, results = interrupted("sweep mine.py:counts --epsilon 1 --over after=1e9,1.9e6,1e9")
     finished, cut_short, unstarted = results

@@ -17,6 +17,7 @@ def _installed_plugin(tmp_path, write):
     (installed / "entry_points.txt").write_text(ENTRY_POINTS)
 
 
+@pytest.mark.slow
 def test_the_list_shows_the_catalogue_and_installed_packages(cli):
     run = cli("list")
     assert run.status == 0
@@ -26,6 +27,7 @@ def test_the_list_shows_the_catalogue_and_installed_packages(cli):
     assert "absent_library did not load" in run.err
 
 
+@pytest.mark.slow
 def test_all_audits_every_mechanism_that_has_a_claim(cli, tmp_path):
     # A package of the same name stands in for the catalogue, which has a test of its own.
     catalogue = tmp_path / "dpaudit-1.dist-info"

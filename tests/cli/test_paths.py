@@ -8,6 +8,7 @@ import pytest
 AUDIT = "audit mine.py:count --epsilon 1 --runs 100"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "victim"),
     [
@@ -37,6 +38,7 @@ def test_an_input_is_refused_as_an_output(cli, tmp_path, write, words, victim):
     assert (tmp_path / victim).read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["noise.py", "settings.txt"])
 def test_the_files_of_a_program_are_refused(cli, tmp_path, victim):
     for name in ("noise.py", "settings.txt"):
@@ -46,6 +48,7 @@ def test_the_files_of_a_program_are_refused(cli, tmp_path, victim):
     assert run.status == 2 and "would replace" in run.err
 
 
+@pytest.mark.slow
 def test_a_file_that_only_a_run_reads_is_spared_and_the_result_goes_elsewhere(cli, tmp_path, write):
     write("mine.py", "def late(data, *, rng): return count(data, rng=rng) + len(open('a').read())")
     (tmp_path / "a").write_text("mine")
@@ -55,6 +58,7 @@ def test_a_file_that_only_a_run_reads_is_spared_and_the_result_goes_elsewhere(cl
     assert len(os.listdir(tmp_path / "reports")) == 1
 
 
+@pytest.mark.slow
 def test_an_earlier_result_may_be_replaced(cli, tmp_path, write):
     write("mine.py")
     (tmp_path / "out.json").write_text("old")

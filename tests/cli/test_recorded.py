@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 
+@pytest.mark.slow
 def test_samples_asks_for_a_column_and_its_command_repeats_the_audit(cli, tmp_path):
     rng = np.random.default_rng(0)
     for answer, name in enumerate(["a.csv", "b.csv"]):
@@ -16,6 +18,7 @@ def test_samples_asks_for_a_column_and_its_command_repeats_the_audit(cli, tmp_pa
     assert cli(*run.json["command"][1:], "--json", "-", "--no-report").json == run.json
 
 
+@pytest.mark.slow
 def test_canaries_reads_a_spreadsheet_and_draws_a_report(cli, tmp_path):
     rng = np.random.default_rng(0)
     coins = rng.random(3000) < 0.5
@@ -28,6 +31,7 @@ def test_canaries_reads_a_spreadsheet_and_draws_a_report(cli, tmp_path):
     assert (tmp_path / "page.html").exists()
 
 
+@pytest.mark.slow
 def test_samples_shows_outputs_only_if_public_and_its_command_says_how_to_read(cli, tmp_path):
     rng = np.random.default_rng(0)
     for share, name in [(0.9, "a.csv"), (0.1, "b.csv")]:

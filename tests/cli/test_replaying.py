@@ -3,6 +3,7 @@ import pytest
 import dpaudit
 
 
+@pytest.mark.slow
 def test_replay_names_what_it_runs_and_confirms_the_leak(cli, tmp_path):
     stored = dpaudit.audit("laplace-half-noise", runs=10_000, pair=([0], [1]), seed=1, jobs=1)
     (tmp_path / "leak.json").write_text(stored.to_json())
@@ -11,6 +12,7 @@ def test_replay_names_what_it_runs_and_confirms_the_leak(cli, tmp_path):
     assert "Replaying leak.json on laplace-half-noise" in run.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "message"), [("none.json", "Cannot read"), ("a.json", "damaged")])
 def test_a_file_that_is_no_result_is_wrong_input(cli, tmp_path, name, message):
     (tmp_path / "a.json").write_text("[1]")
@@ -19,6 +21,7 @@ def test_a_file_that_is_no_result_is_wrong_input(cli, tmp_path, name, message):
     assert message in run.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["leak.json", "app.py", "people.csv"])
 def test_no_output_replaces_an_input(cli, write, tmp_path, monkeypatch, victim):
     write("app.py")
@@ -32,6 +35,7 @@ def test_no_output_replaces_an_input(cli, write, tmp_path, monkeypatch, victim):
     assert "would replace" in run.err
 
 
+@pytest.mark.slow
 def test_a_violation_keeps_its_status_when_nothing_can_be_written(cli, tmp_path):
     stored = dpaudit.audit("laplace-half-noise", runs=10_000, pair=([0], [1]), seed=1, jobs=1)
     (tmp_path / "leak.json").write_text(stored.to_json())

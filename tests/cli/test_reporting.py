@@ -16,6 +16,7 @@ def result():
     return dpaudit.audit("rr-coin", runs=20_000, seed=1, jobs=1)
 
 
+@pytest.mark.slow
 def test_a_report_imports_neither_the_mechanism_nor_the_engine(cli, tmp_path, result):
     (tmp_path / "mine.py").write_text("open('imported', 'w')")
     (tmp_path / "reports").mkdir()
@@ -28,6 +29,7 @@ def test_a_report_imports_neither_the_mechanism_nor_the_engine(cli, tmp_path, re
     assert not re.search(r"dpaudit(_mech|\.audits|\.sampling|\.search)|sklearn|pyplot", run.err)
 
 
+@pytest.mark.slow
 def test_several_results_get_an_index_inside_the_report_folder(cli, tmp_path, result):
     named = [replace(result, name=name).to_dict() for name in ("../../up", "index", "index")]
     (tmp_path / "list.json").write_text(json.dumps(named))
@@ -38,12 +40,14 @@ def test_several_results_get_an_index_inside_the_report_folder(cli, tmp_path, re
     assert set(tmp_path.rglob("*.html")) == {index, *(index.parent / link for link in links)}
 
 
+@pytest.mark.slow
 def test_a_result_is_not_replaced_by_its_page(cli, tmp_path, result):
     (tmp_path / "a.json").write_text(result.to_json())
     assert cli("report", "a.json", "--report", "./a.json").status == 2
     assert (tmp_path / "a.json").read_text() == result.to_json()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [('{"format": 1, "na', "damaged"), ('[{"format": 9}]', "Upgrade"), (None, "Cannot read")],
@@ -57,6 +61,7 @@ def test_a_bad_file_is_wrong_input(cli, tmp_path, content, message):
     assert not (tmp_path / "reports").exists()
 
 
+@pytest.mark.slow
 def test_a_second_audit_keeps_the_first_ones_files(cli, tmp_path):
     (tmp_path / "reports").mkdir()
     (tmp_path / "reports/rr-coin.json").write_text("earlier")

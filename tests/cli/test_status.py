@@ -15,6 +15,7 @@ def run(folder, *words, **options):
     return subprocess.run(command, cwd=folder, encoding="utf-8", timeout=300, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["typer", "numpy", "msgspec", "loky", "scipy", "platformdirs"])
 def test_a_library_that_does_not_import(tmp_path, write, library):
     write("mine.py")
@@ -24,6 +25,7 @@ def test_a_library_that_does_not_import(tmp_path, write, library):
     assert "half installed" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "status"),
     [
@@ -46,6 +48,7 @@ def test_a_module_that_ends_the_process(tmp_path, write, code, status):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("words", ["--help", "--version", "audit --nonsense", "report none.json"])
 def test_text_that_cannot_be_written(tmp_path, words):

@@ -6,6 +6,7 @@ import pytest
 QUICK = ("--runs", "2e5", "--seed", 1, "--jobs", 1)
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_a_table_a_csv_file_and_a_plot(cli, tmp_path):
     run = cli("sweep", "laplace", "--over", "epsilon=0.5,2", *QUICK)
     folder = tmp_path / "reports" / "laplace-over-epsilon"
@@ -18,6 +19,7 @@ def test_a_sweep_gives_a_table_a_csv_file_and_a_plot(cli, tmp_path):
     assert (folder / "index.html").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_over_compositions_composes_the_claim(cli, tmp_path):
     outputs = ("--json", "-", "--no-report", "--csv", "a.csv", "--plot", "a.png")
     run = cli("sweep", "rr-coin", "--over", "compose=1,2", *QUICK, *outputs)

@@ -182,6 +182,7 @@ def test_a_row_far_below_the_first_ones_is_read_as_carefully(read, row, outcome)
         assert repr([*read(text)[-1:].to_dict("records")[0].values()]) == repr(outcome)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(
     st.lists(st.tuples(st.text('ab ,;"\n', min_size=1), st.integers(-99, 99)), min_size=1),
@@ -195,6 +196,7 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separat
     assert list(read_table(path).itertuples(index=False, name=None)) == rows
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from([*'ab10.,;\t"- #', "\n", "\n", "\r", "NA", "true"]), max_size=14))
 def test_any_text_gives_rows_or_a_message(tmp_path_factory, pieces):
@@ -269,6 +271,7 @@ def test_parquet_that_expands_is_refused(tmp_path, monkeypatch):
         read_table(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

@@ -37,6 +37,7 @@ def kept(written, stored):
     return written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_result_opens_whole_and_draws_its_report(name):
     path = FILES / "results" / f"{name}.json"
@@ -48,6 +49,7 @@ def test_a_result_opens_whole_and_draws_its_report(name):
         assert f'<span id="verdict">{VERDICTS[tree["verdict"]]}<' in result.to_html()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith(WITHOUT_REPLAY)])
 def test_a_witness_is_replayed_with_the_rates_that_it_had(name, folder, monkeypatch):
     monkeypatch.chdir(folder)
@@ -74,6 +76,7 @@ def outcomes(folder, *only):
     return list(gate.run(jobs=1, runner=lambda task, jobs, _: enumerate(map(task, jobs))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(baseline.read(FILES / config.BASELINE)))
 def test_a_baseline_passes_unchanged_code(name, folder):
     (outcome,) = outcomes(folder, name)
@@ -82,6 +85,7 @@ def test_a_baseline_passes_unchanged_code(name, folder):
     assert "outputs have changed" not in outcome.details
 
 
+@pytest.mark.slow
 def test_a_baseline_catches_a_regression(folder, monkeypatch):
     monkeypatch.setenv("TRUE_EPSILON", "0.9")
     statuses = [outcome.status for outcome in outcomes(folder, "count", "public-table")]

@@ -1,5 +1,6 @@
 from xml.etree import ElementTree
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -25,6 +26,7 @@ def test_junit_tells_failures_from_errors():
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == list("4111")
 
 
+@pytest.mark.slow
 @given(st.integers(0, 60_000), st.integers(0, 12))
 def test_a_summary_fits_its_room_in_bytes_and_keeps_failures_first(room, count):
     outcomes = [Outcome(f"passed {n} " + "ε" * 300) for n in range(count)]

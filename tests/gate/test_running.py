@@ -22,6 +22,7 @@ def edit_witness(project, **changes):
     project.baseline.write_text(json.dumps(tree))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("only", [(), ["count"]])
 @pytest.mark.parametrize("loss", ["deleted", "emptied", "misspelt"])
 def test_a_lost_baseline_is_out_of_date_and_the_claim_is_still_checked(recorded, loss, only):
@@ -39,6 +40,7 @@ def test_a_lost_baseline_is_out_of_date_and_the_claim_is_still_checked(recorded,
     assert set(recorded.folder.glob("*.json")) == before
 
 
+@pytest.mark.slow
 def test_baseline_false_checks_the_claims_alone_and_records_nothing(project):
     project.configure(baseline="false")
     project.baseline.write_text("never read")
@@ -49,6 +51,7 @@ def test_baseline_false_checks_the_claims_alone_and_records_nothing(project):
         project.gate(update=True)
 
 
+@pytest.mark.slow
 def test_baseline_true_is_the_usual_file_and_an_empty_name_is_refused(recorded):
     recorded.configure(baseline="true")
     assert "replayed" in recorded.gate().outcomes[0].details
@@ -57,6 +60,7 @@ def test_baseline_true_is_the_usual_file_and_an_empty_name_is_refused(recorded):
         recorded.gate()
 
 
+@pytest.mark.slow
 def test_a_record_made_without_a_verdict_is_out_of_date_once_there_is_one(project):
     project.configure(project.entry(allow_inconclusive="true"))
     project.gate()
@@ -70,6 +74,7 @@ def test_a_record_made_without_a_verdict_is_out_of_date_once_there_is_one(projec
     assert witnesses(project)
 
 
+@pytest.mark.slow
 def test_a_table_is_read_in_the_entrys_encoding(project):
     (project.folder / "people.csv").write_text("name,age\nZoë,37\nRenée,41\nJosé,58\n", "cp1252")
     entry = {"data": '"people.csv"', "public_data": "true", "pair": None}
@@ -93,6 +98,7 @@ def people(data, *, rng, n_runs):
 """
 
 
+@pytest.mark.slow
 def test_registered_tables_are_withheld_even_where_the_baseline_holds_them(project):
     with (project.folder / f"{project.module}.py").open("a") as file:
         file.write(REGISTERED)
@@ -111,6 +117,7 @@ def test_registered_tables_are_withheld_even_where_the_baseline_holds_them(proje
     assert project.gate().exit_status == 0
 
 
+@pytest.mark.slow
 def test_the_recorded_bound_is_just_above_the_truth_and_a_pass_states_its_power(recorded):
     (witness,) = witnesses(recorded)
     assert 0.5 < witness.upper_bound < 0.62
@@ -119,6 +126,7 @@ def test_the_recorded_bound_is_just_above_the_truth_and_a_pass_states_its_power(
     assert "would probably have caught a rise to ε = 0.6" in outcome.details
 
 
+@pytest.mark.slow
 def test_a_move_from_a_half_to_six_tenths_fails_until_it_is_accepted(project):
     project.configure(project.entry(runs=400_000, pair=None))
     project.gate(update=True)
@@ -131,6 +139,7 @@ def test_a_move_from_a_half_to_six_tenths_fails_until_it_is_accepted(project):
     assert project.gate().exit_status == 0
 
 
+@pytest.mark.slow
 def test_false_alarms_stay_under_a_raised_rate(project):
     # The claim is the true ε, so that the claims can misfire as well as the comparison.
     project.configure(project.entry(epsilon=0.5, runs=4000), rate=0.2)
@@ -142,6 +151,7 @@ def test_false_alarms_stay_under_a_raised_rate(project):
     assert statuses.count(1) < 0.2 * len(statuses)
 
 
+@pytest.mark.slow
 def test_a_new_bug_gets_a_new_witness_and_is_never_recorded(recorded):
     before = recorded.baseline.read_bytes()
     recorded.change(STATE="leaky")
@@ -151,6 +161,7 @@ def test_a_new_bug_gets_a_new_witness_and_is_never_recorded(recorded):
     assert recorded.baseline.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -172,6 +183,7 @@ def test_a_loosened_claim_fails_until_it_is_recorded(recorded, keys):
     assert recorded.gate().exit_status == 0
 
 
+@pytest.mark.slow
 def test_a_tightened_claim_passes(recorded):
     recorded.configure(recorded.entry(epsilon=0.8, runs=50_000, pair=None))
     (outcome,) = recorded.gate().outcomes
@@ -179,6 +191,7 @@ def test_a_tightened_claim_passes(recorded):
     assert "stricter than its record" in outcome.details
 
 
+@pytest.mark.slow
 def test_a_removed_audit_fails_and_a_new_one_needs_an_update(recorded):
     recorded.configure(recorded.entry(name='"other"'))
     assert failures(recorded.gate()) == (1, [["out of date"], ["gone"]])
@@ -187,6 +200,7 @@ def test_a_removed_audit_fails_and_a_new_one_needs_an_update(recorded):
     assert list(baseline.read(recorded.baseline)) == ["other"]
 
 
+@pytest.mark.slow
 def test_other_parameters_need_an_update_and_hide_no_regression(recorded):
     recorded.configure(recorded.entry(param="{scale = 1.01}"))
     assert failures(recorded.gate()) == (3, [["out of date"]])
@@ -194,6 +208,7 @@ def test_other_parameters_need_an_update_and_hide_no_regression(recorded):
     assert failures(recorded.gate()) == (1, [["regressed", "out of date"]])
 
 
+@pytest.mark.slow
 def test_a_mechanism_that_leaks_less_passes_a_larger_search(recorded):
     assert recorded.gate().outcomes[0].result.runs == 40_000
     recorded.change(EPSILON=0.25)
@@ -207,6 +222,7 @@ def test_a_witness_that_has_gone_blind_needs_an_update(recorded):
     assert failures(recorded.gate()) == (3, [["out of date"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["raising", "constant"])
 def test_a_mechanism_that_stopped_working_is_no_pass(recorded, state):
     before = recorded.baseline.read_bytes()
@@ -219,11 +235,13 @@ def test_a_mechanism_that_stopped_working_is_no_pass(recorded, state):
     assert recorded.baseline.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_allowing_no_verdict_excuses_no_violation(project):
     project.configure(project.entry(allow_inconclusive="true", epsilon=0.2))
     assert project.gate().exit_status == 1
 
 
+@pytest.mark.slow
 def test_a_known_leak_is_shown_and_the_rest_is_still_gated(project):
     entry = {"function": "textbook", "pair": [[], [0]], "runs": 100_000}
     project.configure(project.entry(**entry))
@@ -240,6 +258,7 @@ def test_a_known_leak_is_shown_and_the_rest_is_still_gated(project):
     assert project.gate(update=True).exit_status == 0
 
 
+@pytest.mark.slow
 def test_only_keeps_the_shares_and_the_other_records(project):
     project.configure(project.entry(), project.entry(name='"other"'))
     whole = project.gate(seed=5, update=True)
@@ -263,6 +282,7 @@ def test_a_bound_recorded_under_a_larger_share_is_widened(project):
     assert today > witnesses(project)[0].upper_bound + 0.04
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_gate_and_its_replay_is_not_the_recorded_count(project):
     project.gate(seed=3, update=True)
     first, again = (project.gate(seed=3).outcomes[0] for _ in range(2))
@@ -273,6 +293,7 @@ def test_a_seed_repeats_a_gate_and_its_replay_is_not_the_recorded_count(project)
     assert f"{witnesses(project)[0].hits[0]:,} of" not in after
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", [[[0], [0, 0, 0, 0, 0]], [[0], [0]], [{"a": 1}, "text"]], ids=str)
 def test_a_stored_pair_that_is_no_pair_of_neighbours_accuses_nobody(recorded, pair):
     recorded.configure(recorded.entry(pair=None))
@@ -280,6 +301,7 @@ def test_a_stored_pair_that_is_no_pair_of_neighbours_accuses_nobody(recorded, pa
     assert failures(recorded.gate()) == (3, [["out of date"]])
 
 
+@pytest.mark.slow
 def test_an_infinite_bound_leaves_the_claim_to_be_checked(recorded):
     edit_witness(recorded, upper_bound={"$float": "inf"})
     assert witnesses(recorded)[0].upper_bound == math.inf
@@ -316,6 +338,7 @@ def test_a_damaged_or_newer_baseline_is_refused_and_kept(recorded, damage, messa
     assert recorded.baseline.read_text() == text
 
 
+@pytest.mark.slow
 def test_a_baseline_is_sorted_and_is_written_as_it_was_read(project):
     project.configure(project.entry(name='"z"', pair=None), project.entry(name='"a"'))
     project.gate(update=True)
@@ -326,6 +349,7 @@ def test_a_baseline_is_sorted_and_is_written_as_it_was_read(project):
     assert project.baseline.read_text() == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("public", [False, True])
 def test_a_table_is_quoted_only_if_public_and_a_changed_file_needs_an_update(project, public):
     table = project.folder / "people.csv"

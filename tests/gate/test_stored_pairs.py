@@ -17,6 +17,7 @@ def stored(mechanism, **keywords):
     return dpaudit.Result.from_json(dpaudit.audit(mechanism, **QUICK | keywords).to_json())
 
 
+@pytest.mark.slow
 def test_strings_are_replayed_in_the_width_of_their_domain():
     widths = set()
 
@@ -29,6 +30,7 @@ def test_strings_are_replayed_in_the_width_of_their_domain():
     assert widths == {np.dtype("U3")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("public", [False, True])
 def test_registered_tables_are_replayed_and_shown_only_if_public(public):
     @dpaudit.mechanism(neighbors=[(TABLE, TABLE[1:])])
@@ -39,6 +41,7 @@ def test_registered_tables_are_replayed_and_shown_only_if_public(public):
     assert again.verdict == "violated" and (TABLE.name[0] in again.to_json()) == public
 
 
+@pytest.mark.slow
 def test_withheld_pairs_that_no_registration_has_cannot_be_replayed():
     with pytest.raises(dpaudit.UsageError, match="does not hold its pairs"):
         replay(stored(len, neighbors=[(TABLE, TABLE[1:])]), len)
@@ -52,6 +55,7 @@ def test_recorded_runs_stay_out_of_tracebacks(entry):
     assert TABLE.name[0] not in "".join(shown.format())
 
 
+@pytest.mark.slow
 def test_an_error_on_a_witness_that_has_become_sensitive_quotes_no_cell(project):
     (project.folder / f"{project.module}.py").write_text(
         "import dpaudit, pandas as pd\n"

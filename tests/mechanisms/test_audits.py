@@ -22,6 +22,7 @@ def audit(name, **keywords):
     return dpaudit.audit(ENTRIES[name].function, seed=1, jobs=1, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENTRIES)
 def test_the_verdict_is_right(name):
     broken = ENTRIES[name].flaw is not None
@@ -30,6 +31,7 @@ def test_the_verdict_is_right(name):
     assert result.verdict == ("violated" if broken else "no_violation_found")
 
 
+@pytest.mark.slow
 def test_laplace_is_certified_tightly():
     assert 0.97 <= audit("laplace", runs=1e6).epsilon_lower <= 1
     assert audit("laplace", runs=1e6, epsilon=0.9).verdict == "violated"
@@ -39,10 +41,12 @@ def test_the_coins_come_within_two_percent():
     assert 0.98 * math.log(3) <= audit("rr-coin", runs=1e6).epsilon_lower <= math.log(3)
 
 
+@pytest.mark.slow
 def test_the_card_gives_half_away():
     assert 0.49 <= audit("rr-card", runs=1e6, epsilon=1).delta_lower <= 0.5
 
 
+@pytest.mark.slow
 def test_textbook_laplace_fails_only_through_its_low_bits():
     values, bits = audit("laplace-textbook", runs=100_000).findings
     assert (values.violated, bits.kind, bits.violated) == (False, "float-bits", True)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dpaudit_mechanisms import bloom
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.integers() | st.text(max_size=5)), st.integers(1, 8), st.integers(1, 500))
 def test_inserted_values_are_always_found(values, h, bits):

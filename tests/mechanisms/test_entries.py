@@ -134,7 +134,7 @@ def test_neighbours_follow_the_parameters():
 
 
 def test_every_entry_has_its_truth():
-    truths = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "truths.py")["TRUTHS"]
+    truths = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "true_privacy.py")["TRUTHS"]
     assert truths.keys() == CATALOGUE.keys()
 
 

@@ -60,6 +60,7 @@ def test_a_runs_columns_do_not_depend_on_the_other_runs(batch):
     np.testing.assert_array_equal(together.take(names), alone.take(names))
 
 
+@pytest.mark.slow
 @given(batches, st.booleans())
 def test_a_wanted_column_is_the_same_when_the_rest_are_left_out(batch, positional):
     whole = flatten(batch, positional=positional)

@@ -266,6 +266,7 @@ def events(draw):
     return Event(score, draw(cuts), draw(st.booleans()))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(events(), samples)
 def test_any_event_has_words_on_one_line(event, outputs):

@@ -54,6 +54,7 @@ def test_truncated_mass_is_a_floor_on_delta():
     assert 1e-5 < floor <= min(as_claim(truncated).deltas) < 2 * floor
 
 
+@pytest.mark.slow
 def test_the_curve_refutes_what_its_quoted_point_cannot():
     def count(data, *, sigma, rng, n_runs):
         return len(data) + rng.normal(0, sigma, n_runs)
@@ -112,6 +113,7 @@ def test_a_replacement_moves_a_sum_by_two_norms_however_the_event_is_nested(even
     assert largest_share(claim, special.ndtr(z + 0.8), special.ndtr(z)) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("neighbors", [dpaudit.Replace(), None])
 @pytest.mark.parametrize(("batch", "sigma"), [(1, 0.7), (5, 1), (9, 4)])
 def test_a_batch_of_fixed_size_is_allowed_its_worst_pair(batch, sigma, neighbors):
@@ -130,6 +132,7 @@ def test_the_callers_accountant_is_left_as_it_was():
     assert accountant.get_epsilon(1e-5) == before
 
 
+@pytest.mark.slow
 def test_other_events_allow_a_replacement_and_little_more():
     def share(event, p, q):
         return largest_share(as_claim(event, dpaudit.Replace()), p, q)
@@ -146,6 +149,7 @@ def test_other_events_allow_a_replacement_and_little_more():
     assert 0.98 < share(thrice, *yeses) <= 1
 
 
+@pytest.mark.slow
 def test_a_correct_sum_of_a_fixed_batch_is_not_accused():
     def release(data, *, sigma, rng, n_runs):
         left_out = rng.choice(data, n_runs)

@@ -56,6 +56,7 @@ def visit(browser, tmp_path):
     assert [url for url in requests if not url.startswith((tmp_path.as_uri(), "data:"))] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "verdict", "plots"),
     [
@@ -75,11 +76,13 @@ def test_the_first_screen_has_the_verdict_the_bounds_and_their_meaning(
     assert box["y"] + box["height"] <= 667
 
 
+@pytest.mark.slow
 def test_the_command_can_be_copied(visit, make):
     tab = visit(make.passing().to_html())
     assert tab.inner_text("#command") == "dpaudit audit 'my file.py:count' --seed 7"
 
 
+@pytest.mark.slow
 def test_long_numbers_fit_a_phone(visit, make):
     claim = PrivacyProfile(epsilons=(0.0, 1.234567), deltas=(0.4, 1.234e-5))
     finding = make.finding((10**11, 3), (10**12, 10**12), claim)
@@ -87,6 +90,7 @@ def test_long_numbers_fit_a_phone(visit, make):
     assert "1,000,000,000,000" in tab.inner_text(".counts")
 
 
+@pytest.mark.slow
 def test_markup_stays_text(visit, make):
     result = make.saying(MARKUP)
     entry = IndexEntry(result, "javascript:alert(1)", status=MARKUP, change=MARKUP)
@@ -96,6 +100,7 @@ def test_markup_stays_text(visit, make):
         assert "<script>" in tab.inner_text(".subject")
 
 
+@pytest.mark.slow
 def test_an_index_of_200_has_failures_first_and_working_links(visit, make, tmp_path):
     passing, violated = make.passing(), make.violated(name="broken")
     link = "a b/100% #1?.html"
@@ -111,6 +116,7 @@ def test_an_index_of_200_has_failures_first_and_working_links(visit, make, tmp_p
     assert tab.inner_text("h1:has-text('Violated') #verdict") == "Violated"
 
 
+@pytest.mark.slow
 def test_a_notebook_keeps_its_own_style(visit, make):
     result: Result = make.violated()
     tab = visit(f"<meta charset=utf-8><h1>Notebook</h1>{result._repr_html_()}")
@@ -118,6 +124,7 @@ def test_a_notebook_keeps_its_own_style(visit, make):
     assert tab.evaluate("getComputedStyle(document.body).margin") == "8px"  # the browser's default
 
 
+@pytest.mark.slow
 def test_printing_needs_no_wider_paper(visit, make):
     tab = visit(make.violated().to_html())
     tab.emulate_media(media="print")

@@ -96,6 +96,7 @@ def test_huge_texts_and_inputs_make_a_small_page(make):
     assert len(page.encode()) < 500_000
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.text(st.characters(), min_size=1, max_size=40))
 @example("$\\frac{$ <&> \x00\x1b\ud800 日本\n")
@@ -109,6 +110,7 @@ def test_dollars_in_a_plot_are_not_mathematics(make, plot_texts):
     assert "$a_1$ <b>" in plot_texts(make.saying("$a_1$ <b>").to_html())[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "claim",
     [

@@ -57,6 +57,7 @@ def test_damage_is_named(make, path, value, message):
         Result.from_json(altered(make.violated(), path, value))
 
 
+@pytest.mark.slow
 @settings(max_examples=70)
 @given(st.data())
 def test_an_altered_result_is_refused_or_drawn(make, data):

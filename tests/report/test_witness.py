@@ -52,6 +52,7 @@ def test_what_is_left_out_is_counted():
     assert len(shown.pieces) == 26
 
 
+@pytest.mark.slow
 @given(st.integers(0, 5000), st.integers(0, 5000))
 def test_shown_rates_are_rounded_safely_and_agree_with_the_verdict(make, x, y):
     finding = make.finding((x, y), (5000, 5000))

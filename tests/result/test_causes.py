@@ -4,6 +4,7 @@ import dpaudit
 from dpaudit.result.causes import likely_cause
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "if_empty", "title"), [(0.3, 0, "Too little noise"), (2, -6, "The empty dataset")]
 )

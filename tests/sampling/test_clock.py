@@ -49,6 +49,7 @@ def test_a_time_that_is_too_short_is_not_spent(taking, seconds, budget):
     assert taking.now < 1.2 * advised
 
 
+@pytest.mark.slow
 def test_a_short_time_is_still_spent_on_a_gross_leak(taking):
     assert audit(taking(0.05, scale=0.01), time=20).verdict == "violated"
     assert taking.now < 24
@@ -104,6 +105,7 @@ def looping(data, *, rng):
     return len(data) + rng.laplace()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_call_that_never_returns_ends_the_audit_and_its_input_is_named(jobs, monkeypatch):
     monkeypatch.setattr(clock, "CALL_SECONDS", 1)
@@ -112,6 +114,7 @@ def test_a_call_that_never_returns_ends_the_audit_and_its_input_is_named(jobs, m
     assert re.search(r"--timeout.*\nThe input was \[.*nan.*\nIt was in looping", result.reason)
 
 
+@pytest.mark.slow
 def test_a_sensitive_input_that_hangs_is_named_by_its_change(monkeypatch):
     monkeypatch.setattr(clock, "CALL_SECONDS", 1)
     table = pd.DataFrame({"pay": [1234.5, 2.0, 3.0]})

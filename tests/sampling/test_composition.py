@@ -52,6 +52,7 @@ def test_a_batch_keeps_its_runs_along_the_first_axis():
     assert compose(numbered, 2)(0, n_runs=3).tolist() == [[0, 0], [1, 1], [2, 2]]
 
 
+@pytest.mark.slow
 def test_two_coin_answers_leak_twice_as_much():
     result = dpaudit.audit("rr-coin", compose=2, runs=200_000, seed=1, jobs=1)
     assert result.claim.epsilon == pytest.approx(np.log(9))

@@ -66,6 +66,7 @@ def saved(tmp_path, source):
     return f"{path}:release"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", REMEMBERING.values(), ids=REMEMBERING)
 def test_remembered_answers_are_no_verdict(source, tmp_path):
     result = audit(saved(tmp_path, source))
@@ -73,6 +74,7 @@ def test_remembered_answers_are_no_verdict(source, tmp_path):
     assert "not independent" in result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_early", [False, True])
 def test_a_cache_that_an_earlier_audit_filled_is_no_verdict(stop_early, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -80,6 +82,7 @@ def test_a_cache_that_an_earlier_audit_filled_is_no_verdict(stop_early, tmp_path
     assert [audit(release, stop_early=stop_early).verdict for _ in range(2)] == ["inconclusive"] * 2
 
 
+@pytest.mark.slow
 def test_a_remembered_coin_in_a_closure_is_no_verdict():
     def with_memory():
         kept = {}
@@ -90,6 +93,7 @@ def test_a_remembered_coin_in_a_closure_is_no_verdict():
         assert result.verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_cache_in_a_parameter_is_no_verdict():
     def release(data, *, kept, rng):
         return kept.setdefault(len(data), len(data) + rng.laplace())
@@ -97,6 +101,7 @@ def test_a_cache_in_a_parameter_is_no_verdict():
     assert audit(release, params={"kept": {}}).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_cache_of_the_true_answer_hides_no_leak():
     kept, calls = {}, []
 
@@ -107,6 +112,7 @@ def test_a_cache_of_the_true_answer_hides_no_leak():
     assert audit(release).verdict == "violated"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "noise",
     [lambda rng: 0 * rng.laplace(), lambda _: np.random.default_rng(0).laplace()],
@@ -116,6 +122,7 @@ def test_no_noise_is_still_a_violation(noise):
     assert audit(lambda data, rng: len(data) + noise(rng)).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_a_slow_mechanism_with_a_coin_of_its_own_is_still_accused():
     def own_coin(bit):
         time.sleep(0.001)
@@ -126,6 +133,7 @@ def test_a_slow_mechanism_with_a_coin_of_its_own_is_still_accused():
         assert result.verdict == "violated"
 
 
+@pytest.mark.slow
 def test_a_violation_says_when_no_copy_could_be_made():
     lock = threading.Lock()
     result = audit(lambda data: len(data) + lock.locked())
@@ -133,6 +141,7 @@ def test_a_violation_says_when_no_copy_could_be_made():
     assert any("not checked for a cache" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_a_module_that_the_caller_has_set_up_is_still_accused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = "SCALE = 1\ndef release(data, *, rng):\n    return len(data) + SCALE * rng.laplace()\n"
@@ -153,6 +162,7 @@ print(dpaudit.audit(release, epsilon=1, ideal_arithmetic=True, runs=2000, seed=1
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "repeatable"), [("list", False), ("sorted", True)])
 def test_a_result_that_depends_on_the_hash_seed_says_so(order, repeatable):
     results = []

@@ -80,16 +80,19 @@ def survivors(tmp_path):
         psutil.Process(pid).kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["hang", "crash", "return", "interrupt", "kill"])
 def test_of_a_function(survivors, ending):
     assert not survivors("mine.py:release", "--param", f"ending={ending}")
 
 
+@pytest.mark.slow
 def test_of_a_module(survivors, tmp_path):
     (tmp_path / "at-import").touch()
     assert not survivors("mine.py:release", "--param", "ending=return")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["hang", "return"])
 def test_of_a_program(survivors, ending):
     assert not survivors("--command", f"{sys.executable} mine.py {ending}")

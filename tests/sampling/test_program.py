@@ -51,6 +51,7 @@ def laplace(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_the_example_in_c_is_tight_repeatable_and_leaves_no_process(laplace):
     here, spread = (
         dpaudit.audit(command=laplace, runs=100_000, seed=1, jobs=jobs, **CLAIM) for jobs in (1, 2)
@@ -61,6 +62,7 @@ def test_the_example_in_c_is_tight_repeatable_and_leaves_no_process(laplace):
     assert not running(laplace)
 
 
+@pytest.mark.slow
 def test_the_example_in_c_is_caught_with_half_the_noise(laplace):
     result = dpaudit.audit(command=[laplace, "0.5"], runs=10_000, seed=1, jobs=1, **CLAIM)
     assert 1.2 < result.epsilon_lower <= 2
@@ -69,6 +71,7 @@ def test_the_example_in_c_is_caught_with_half_the_noise(laplace):
 NOISE = "print([request['data'][0] + expovariate(1) - expovariate(1) for _ in range(n)])"
 
 
+@pytest.mark.slow
 def test_a_constant_seed_keeps_the_audit_to_one_process():
     command = answering(NOISE, first="from random import *; seed(7)")
     result = dpaudit.audit(command=command, runs=20_000, seed=1, jobs=2, **CLAIM)
@@ -107,6 +110,7 @@ def test_a_failure_is_a_lasting_fault_with_the_end_of_stderr(action, words, monk
         assert caught.value.detail.endswith("last words") and len(caught.value.detail) < 2500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("timeout", "words"), [(0.3, "took over"), (None, "was silent")])
 def test_a_stall_ends_the_program_and_its_children(timeout, words, monkeypatch, tmp_path):
     monkeypatch.setattr(program, "MOST_SILENT_SECONDS", 0.3)
@@ -115,6 +119,7 @@ def test_a_stall_ends_the_program_and_its_children(timeout, words, monkeypatch, 
     assert not psutil.wait_procs(running(str(tmp_path)), timeout=5)[1]
 
 
+@pytest.mark.slow
 def test_a_crash_is_exit_3_and_its_words_are_withheld_for_a_table(cli, tmp_path):
     (tmp_path / "t.csv").write_text("name\nzebra\nyak\n")
     flags = ["--command", "sh -c 'head -n 1 >&2'", "--epsilon", 1, "--data", "t.csv", "--no-report"]

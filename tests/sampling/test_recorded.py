@@ -21,6 +21,7 @@ def rows(source, count):
     return source.draw([Request(SIDE, count, keep=True)])[0][0].outputs.values[0]
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=6), st.integers(0, 100))
 def test_each_row_is_handed_out_once(sizes, seed):
     source = numbered(sum(sizes), seed)

@@ -198,11 +198,13 @@ def resumed(make, tmp_path, monkeypatch):
             second.discard()
 
 
+@pytest.mark.slow
 def test_recalled_runs_are_those_of_an_unbroken_audit(tmp_path, monkeypatch):
     with Sampler(Subject(noisy, {}), 1, jobs=1) as unbroken:
         assert resumed(lambda: noisy, tmp_path, monkeypatch) == (draw(unbroken, A, B), 128)
 
 
+@pytest.mark.slow
 def test_a_generator_that_restarts_cannot_be_resumed(tmp_path, monkeypatch):
     with pytest.raises(Unresumable):
         resumed(with_own_generator, tmp_path, monkeypatch)

@@ -32,6 +32,7 @@ class Answer:
     unit: str
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -53,6 +54,7 @@ def test_a_true_epsilon_of_two_shows_through_any_output(wrap):
     assert 1.2 < result.epsilon_lower < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mechanism", "words"),
     [
@@ -72,6 +74,7 @@ def test_an_event_is_found_and_told(mechanism, words):
     assert words in finding.event_words
 
 
+@pytest.mark.slow
 def test_an_interaction_of_numbers_is_found():
     def quadrants(bit, *, rng, n_runs):
         points = rng.normal(size=(n_runs, 5))
@@ -82,6 +85,7 @@ def test_an_interaction_of_numbers_is_found():
     assert 0.85 * math.log(9) < audit(quadrants, runs=200_000).epsilon_lower < math.log(9)
 
 
+@pytest.mark.slow
 def test_a_leak_spread_over_a_thousand_numbers_is_found():
     direction = np.random.default_rng(0).choice([-1, 1], 1000) / math.sqrt(1000)
 
@@ -92,6 +96,7 @@ def test_a_leak_spread_over_a_thousand_numbers_is_found():
     assert 1.6 < audit(weights, AddRemove(domain=(0, 1)), claim, runs=30_000).mu_lower < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statistic", "neighbors"),
     [
@@ -113,11 +118,13 @@ def test_a_pair_is_found(statistic, neighbors):
     assert audit(noisy, neighbors, runs=400_000).epsilon_lower > 2.5
 
 
+@pytest.mark.slow
 def test_the_witness_is_shrunk():
     result = audit(lambda d, rng: len(d) + rng.laplace(scale=0.5), AddRemove(), runs=100_000)
     assert max(map(len, result.findings[0].pair)) <= 3
 
 
+@pytest.mark.slow
 def test_a_faint_leak_is_learned_on_stretched_inputs_and_certified_on_neighbours():
     result = audit("laplace-parallel", None, None, runs=2_000_000, confidence=0.9)
     first, second = result.findings[0].pair
@@ -125,6 +132,7 @@ def test_a_faint_leak_is_learned_on_stretched_inputs_and_certified_on_neighbours
     assert result.epsilon_lower > 0.018  # an informed attack reaches 0.022 with half the runs
 
 
+@pytest.mark.slow
 def test_one_leak_does_not_hide_another():
     result = audit(
         lambda d, rng: np.clip(d, 0, 1).sum() + rng.laplace(scale=0.5),
@@ -139,6 +147,7 @@ def test_one_leak_does_not_hide_another():
     ]
 
 
+@pytest.mark.slow
 def test_single_precision_leaks_through_its_bits():
     result = audit(lambda bit, rng: np.float32(bit) + np.float32(rng.laplace()), claim=PureDP(1))
     assert [f.kind for f in result.findings if f.violated] == ["float-bits"]
@@ -163,12 +172,14 @@ def test_ideal_arithmetic_leaves_rounding_alone(spell):
     assert result.epsilon_lower > 0.8
 
 
+@pytest.mark.slow
 def test_a_gross_leak_stops_in_a_few_hundred_runs():
     result = audit(lambda d, rng: d.sum() + rng.laplace(), AddRemove(), runs=3000, stop_early=True)
     assert result.verdict == "violated"
     assert result.runs < 300
 
 
+@pytest.mark.slow
 def test_a_text_that_no_training_run_had_is_learned_from():
     def rarely_refusing(bit, *, rng):
         if rng.random() < 0.1:

@@ -145,6 +145,7 @@ def audit(mechanism, **keywords):
     return dpaudit.audit(mechanism, epsilon=1, seed=1, jobs=1, **defaults | keywords)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(leaves, st.lists(st.sampled_from(list(PLACES)), max_size=3))
 def test_some_column_that_the_search_sees_tells_the_counts_apart(leaf, places):
@@ -161,12 +162,14 @@ def test_some_column_that_the_search_sees_tells_the_counts_apart(leaf, places):
     assert not (first[:, :, None] == second[:, None, :]).any(axis=(1, 2)).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(leaves, st.lists(st.sampled_from(list(PLACES)), min_size=1, max_size=2))
 def test_a_planted_count_is_a_violation(leaf, places):
     assert audit(planting(leaf, places), stop_early=True).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_a_count_in_a_hidden_context_of_a_raised_error_is_a_violation():
     def refusing(count, *, rng):
         if rng.random() < 0.5:
@@ -179,6 +182,7 @@ def test_a_count_in_a_hidden_context_of_a_raised_error_is_a_violation():
     assert "__context__" in audit(refusing).findings[0].event_words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leaf", ["late in text", "random label", "end of a ragged array"])
 def test_a_noisy_count_in_such_a_place_passes(leaf):
     planted = planting(leaf, ["random key"])
@@ -186,6 +190,7 @@ def test_a_noisy_count_in_such_a_place_passes(leaf):
     assert (result.verdict, result.bound > 0.3) == ("no_violation_found", True)
 
 
+@pytest.mark.slow
 def test_random_keys_that_only_a_late_input_shows_are_read():
     def late(count, *, rng):
         return {token(rng): count} if count > 5 else {"noisy": noise(rng)}
@@ -200,6 +205,7 @@ def test_a_part_that_is_sometimes_unread_is_named_and_gives_no_verdict(odd):
     assert "output['x'][0]" in result.reason
 
 
+@pytest.mark.slow
 def test_the_name_of_an_unread_part_is_withheld_from_a_sensitive_result():
     def keyed(table, *, rng):
         return {"n": len(table) + noise(rng), "Ada": [object()] * (rng.random() < 0.05)}
@@ -225,6 +231,7 @@ def test_an_output_that_is_never_readable_is_wrong_usage(output):
         audit(lambda count: output)
 
 
+@pytest.mark.slow
 def test_an_output_that_our_own_record_makes_too_long_leaks_by_its_length():
     def unclipped(data, *, rng):
         return np.zeros(int(data.max(initial=0)) + 3) + noise(rng)
@@ -233,6 +240,7 @@ def test_an_output_that_our_own_record_makes_too_long_leaks_by_its_length():
     assert result.verdict == "violated"
 
 
+@pytest.mark.slow
 def test_an_object_that_only_one_input_returns_is_a_leak():
     assert audit(lambda count, rng: object() if count == 10 else noise(rng)).verdict == "violated"
 

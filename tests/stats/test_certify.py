@@ -72,6 +72,7 @@ def test_alpha_cannot_be_spent_twice():
         certifier.open(PAIR, HEADS, [Look((10, 10), (0.03,))])
 
 
+@pytest.mark.slow
 def test_all_boxes_of_a_series_hold_together():
     alpha, failures, tries = 0.3, 0, 400
     for seed in range(tries):

@@ -53,6 +53,7 @@ def at_most(hits, trials, rate):
         return float(total), float(1 - total)
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from([999, 1000]) | st.integers(1, 1500),
     st.floats(3.5, 13).map(lambda exponent: int(10**exponent)),

@@ -73,6 +73,7 @@ def test_the_advised_budget_gives_a_verdict(claim):
     assert audit(claim, advised, 1, epsilon=claim.limit / 2).verdict == "no_violation_found"
 
 
+@pytest.mark.slow
 def test_twice_the_claim_seldom_passes_at_any_budget(monkeypatch):
     monkeypatch.setattr(Sampler, "require_no_memory", lambda *_: None)  # a process for each audit
     for runs in (14_000, 24_000, 40_000):

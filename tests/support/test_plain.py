@@ -20,6 +20,7 @@ def round_trip(value):
     return plain.decode(json.loads(json.dumps(plain.encode(value), allow_nan=False)))
 
 
+@pytest.mark.slow
 @given(values)
 def test_values_survive_strict_json(value):
     assert repr(round_trip(value)) == repr(value)

@@ -154,6 +154,7 @@ def test_unrelated(count=12345):
 """
 
 
+@pytest.mark.slow
 def test_pytest_shows_no_cell_however_much_it_is_asked_to_show(tmp_path):
     TABLE.to_csv(tmp_path / "people.csv", index=False)
     (tmp_path / "test_suite.py").write_text(SUITE)
@@ -237,6 +238,7 @@ SENSITIVE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mechanism", [talkative, always_raises, constant, unreadable])
 @pytest.mark.parametrize("way", SENSITIVE)
 def test_a_sensitive_audit_shows_no_cell(way, mechanism, capfd, caplog, recwarn):
@@ -254,6 +256,7 @@ def test_a_sensitive_audit_shows_no_cell(way, mechanism, capfd, caplog, recwarn)
     assert not MARKS.search(shown)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["pairs", "pair", "params"])
 def test_public_data_shows_what_a_sensitive_result_says_it_withheld(way):
     def pay(data, extra=None):
@@ -281,6 +284,7 @@ def pay(table):
 """
 
 
+@pytest.mark.slow
 def test_the_command_and_the_gate_keep_a_registrations_tables_to_themselves(cli, tmp_path):
     TABLE.to_csv(tmp_path / "people.csv", index=False)
     (tmp_path / "pay.py").write_text(REGISTERED)

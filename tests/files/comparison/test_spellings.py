@@ -69,6 +69,7 @@ def test_one_odd_cell_among_numbers(audit, odd):
     assert audit(("csv", [1, 2]), ("csv", [1, 2]), odd).epsilon_lower == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -206,6 +207,7 @@ def test_a_masked_output_is_not_the_number_below_it():
 CELLS = ["1", "1.0", "-0", "2.5", "007", "True", "no", " no", "NA", "None", "nan", "13/02/2024"]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(*[st.lists(st.sampled_from(CELLS), min_size=1, max_size=6)] * 2, st.booleans())
 def test_equal_cells_give_equal_outputs(tmp_path_factory, ours, theirs, as_written):

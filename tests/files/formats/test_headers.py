@@ -165,6 +165,7 @@ def test_a_mechanism_that_asks_for_a_column_confirms_the_header(tmp_path, mechan
     assert list(table) == names
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.permutations(PEOPLE.splitlines()), st.integers(2, len(NAMES)))
 def test_no_order_of_rows_makes_one_of_them_the_header(tmp_path_factory, rows, count):
@@ -193,6 +194,7 @@ def test_rare_keys_are_numbered_and_optional_fields_keep_their_names(tmp_path):
     assert list(table) == ["id", "age", "note", "column_4"]
 
 
+@pytest.mark.slow
 def test_an_audit_has_every_row_and_shows_none(tmp_path):
     sizes = set()
 

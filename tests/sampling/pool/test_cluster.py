@@ -59,6 +59,7 @@ def dask(tmp_path_factory):
         yield local
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_on_workers_and_pools(run, alone):
     assert run(jobs=2).to_json() == alone
     with ThreadPoolExecutor(2) as threads:
@@ -69,6 +70,7 @@ def test_one_seed_gives_one_result_on_workers_and_pools(run, alone):
         assert run(executor=processes).to_json() == alone
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_no_process_of_the_caller(run, folder):
     (folder / "stall").touch()
     with ThreadPoolExecutor(1) as threads:
@@ -77,12 +79,14 @@ def test_a_timeout_ends_no_process_of_the_caller(run, folder):
     assert "longer than the timeout" in result.reason
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_result_and_its_workers_keep_no_children(run, alone, dask):
     assert run(scheduler=dask.scheduler_address).to_json() == alone
     children = psutil.Process(dask.workers[0].pid).children()
     assert not [child for child in children if "popen_loky" in str(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_a_dead_dask_worker_is_a_fault_and_the_audit_resumes(run, alone, dask, folder):
     (folder / "kill").touch()
     with dask.get_client() as client:
@@ -124,6 +128,7 @@ def test_without_dask_the_error_names_the_extra(run, monkeypatch):
         run(scheduler="tcp://127.0.0.1:0")
 
 
+@pytest.mark.slow
 def test_preparing_an_audit_loads_neither_dask_nor_the_statistics():
     script = (
         "import sys; from dpaudit.audits.preparing import prepare, Settings\n"

@@ -20,6 +20,7 @@ def residue_of_sums(data):
     return float((data / 3 + 0.1).sum() - data.sum() / 3 - 0.1 * len(data))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "field",
     [
@@ -45,11 +46,13 @@ def test_a_field_that_is_constant_but_for_rounding_is_no_leak(field):
     assert audit(mechanism).verdict == "no_violation_found"
 
 
+@pytest.mark.slow
 def test_the_same_field_is_a_leak_of_float_bits():
     result = audit(residue_of_sums, ideal_arithmetic=False)
     assert [finding.kind for finding in result.findings if finding.violated] == ["float-bits"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spell", [float, str])
 def test_the_sign_of_a_zero_is_a_leak_of_float_bits(spell):
     def signed(data, *, rng):
@@ -66,6 +69,7 @@ def test_an_output_of_rounding_error_alone_is_no_verdict():
     assert "rounding" in result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "small",
     [
@@ -82,5 +86,6 @@ def test_a_small_number_beside_a_large_one_is_still_read(small):
     assert audit(mechanism, size=1).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_a_count_over_a_power_of_two_is_not_taken_for_half_precision():
     assert audit(lambda data: len(data) / 4096, size=1500, runs=500).verdict == "violated"

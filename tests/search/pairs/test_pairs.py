@@ -66,6 +66,7 @@ def some_options(space):
     return [*options, *itertools.islice(moves, 25)]
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.sampled_from([AddRemove, Replace]), st.lists(DOMAINS, min_size=1, max_size=3))
 def test_the_searchs_pairs_differ_in_one_record_alone_also_when_stored(kind, fields):
@@ -275,6 +276,7 @@ def test_many_large_pairs_take_the_memory_of_a_few(relation):
         assert data.cells == data.value.size and plain.show(data.data) == plain.show(data.value)
 
 
+@pytest.mark.slow
 def test_a_large_witness_is_stored_shown_and_marked():
     size = 2 * LARGE
     result = dpaudit.audit(len, epsilon=1, size=size, runs=400, seed=1, jobs=1)

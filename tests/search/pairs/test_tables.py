@@ -64,6 +64,7 @@ def frames(draw):
     return frame.assign(person=people.astype(kind)).set_axis(range(9, 9 + size))
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(frames(), st.sampled_from(["add-remove", "replace"]), st.sampled_from([None, "person"]))
 def test_every_pair_is_a_pair_of_neighbours_and_survives_storing(frame, change, unit):
