@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 
 from dpaudit.audits.rounds import Rounds
 from dpaudit.audits.shortfalls import require_signal, unread_parts
@@ -25,19 +27,23 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
         for each in chosen[1:]
     ]
     weights = [1.0, *(policy.OTHER_KIND_WEIGHTS[each] for each in leads)]
-    sizes = _sizes(rounds, chosen, weights)
+    plan = _Plan(rounds, chosen, weights)
     rungs = [each.weighted_rungs() for each in chosen]
     alphas = spending.for_last_round(
         rounds.certifier.unspent, weights, [list(each.values()) for each in rungs]
     )
-    looks = [
-        Look((sizes[each.pair.first], sizes[each.pair.second]), tuple(shares))
-        for each, shares in zip(chosen, alphas, strict=True)
+    looks = [Look(plan.trials(number), tuple(shares)) for number, shares in enumerate(alphas)]
+    for number, proposal in enumerate(chosen):
+        rounds.open(proposal, list(rungs[number]), [looks[number]], paired=plan.is_paired(number))
+    requests = plan.requests()
+    on_main = [
+        side
+        for request, chunks in zip(requests, rounds.draw(requests), strict=True)
+        if set(request.inputs) <= set(main.pair.inputs)
+        for tally in chunks
+        for side in tally.sides
     ]
-    for proposal, its_rungs, look in zip(chosen, rungs, looks, strict=True):
-        rounds.open(proposal, list(its_rungs), [look])
-    tallies = dict(zip(sizes, rounds.draw([Request(*item) for item in sizes.items()]), strict=True))
-    require_signal(source, tallies[main.pair.first] + tallies[main.pair.second], "the last round")
+    require_signal(source, on_main, "the last round")
     _require_all_tested(summary)
     return power.Effort(
         looks[0].trials,
@@ -51,36 +57,53 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
     )
 
 
-def _sizes(rounds: Rounds, chosen: Sequence[Proposal], weights: list[float]) -> Counter[Input]:
-    """The runs on each input. The main event gets what the others leave."""
-    sizes: Counter[Input] = Counter()
-    for each, weight in reversed(list(zip(chosen, weights, strict=True))):
-        share = max(int(rounds.left * (weight / sum(weights))), 2)
-        runs = rounds.left - sizes.total() if each is chosen[0] else share
-        split = each.split(runs, rounds.race.forecaster)
-        sizes.update(dict(zip(each.pair.inputs, split, strict=True)))
-    if rounds.source.recorded:
-        sizes = Counter({data: int(rounds.source.available(data)) for data in sizes})
-    if min(sizes.values()) > 0:
-        _fit_to_time(rounds.source, sizes, chosen)
-    if min(sizes.values()) < 1:
-        raise rounds.too_few.to("certify anything")
-    return sizes
+class _Plan:
+    """The runs on each input, or on two that are paired. Events on the same inputs share them."""
 
+    def __init__(self, rounds: Rounds, chosen: Sequence[Proposal], weights: list[float]) -> None:
+        self.runs: Counter[frozenset[Input]] = Counter()
+        self._chosen, self._keys = chosen, list[list[frozenset[Input]]]()
+        # The main event gets what the others leave.
+        for each, weight in reversed(list(zip(chosen, weights, strict=True))):
+            left = rounds.left - sum(len(key) * runs for key, runs in self.runs.items())
+            runs = left if each is chosen[0] else max(int(rounds.left * weight / sum(weights)), 2)
+            split, inputs = each.split(runs, rounds.race.forecaster), each.pair.inputs
+            keys = [frozenset({data}) for data in inputs] if split else [frozenset(inputs)]
+            self.runs.update(dict(zip(keys, split or [runs // 2], strict=True)))
+            self._keys.insert(0, keys)
+        for key in self.runs if rounds.source.recorded else ():
+            self.runs[key] = int(rounds.source.available(*key))
+        if min(self.runs.values()) > 0:
+            self._fit_to_time(rounds.source)
+        if min(self.runs.values()) < 1:
+            raise rounds.too_few.to("certify anything")
 
-def _fit_to_time(source: Source, sizes: Counter[Input], chosen: Sequence[Proposal]) -> None:
-    """Before the tests are opened, so that no counted run has a say in their size."""
-    ladders = [(each.pair.inputs, each.ladder(list(each.weighted_rungs()))) for each in chosen]
-    requests = [
-        Request(data, size, tuple(ladder for inputs, ladder in ladders if data in inputs))
-        for data, size in sizes.items()
-    ]
-    clock = source.clock
-    if (seconds := source.seconds_for(requests)) > clock.left_to_count:
-        clock.has_cut, share = True, clock.left_to_count / seconds
-        clock.call_seconds = max(clock.call_seconds, clock.cores * seconds / sizes.total())
-        for data in sizes:
-            sizes[data] = int(sizes[data] * share)
+    def is_paired(self, number: int) -> bool:
+        return len(self._keys[number]) == 1
+
+    def trials(self, number: int) -> tuple[int, int]:
+        return self.runs[self._keys[number][0]], self.runs[self._keys[number][-1]]
+
+    def requests(self) -> list[Request]:
+        ordered = [sorted(key, key=lambda data: data.key) for key in self.runs]
+        return [
+            Request(first, runs, partner=next(iter(rest), None))
+            for (first, *rest), runs in zip(ordered, self.runs.values(), strict=True)
+        ]
+
+    def _fit_to_time(self, source: Source) -> None:
+        """Before the tests are opened, so that no counted run has a say in their size."""
+        ladders = [each.ladder(list(each.weighted_rungs())) for each in self._chosen]
+        requests = [
+            replace(request, ladders=tuple(compress(ladders, (key in its for its in self._keys))))
+            for key, request in zip(self.runs, self.requests(), strict=True)
+        ]
+        clock, total = source.clock, sum(len(key) * runs for key, runs in self.runs.items())
+        if (seconds := source.seconds_for(requests)) > clock.left_to_count:
+            clock.has_cut, share = True, clock.left_to_count / seconds
+            clock.call_seconds = max(clock.call_seconds, clock.cores * seconds / total)
+            for key in self.runs:
+                self.runs[key] = int(self.runs[key] * share)
 
 
 def _require_all_tested(summary: Summary) -> None:

@@ -1,7 +1,7 @@
 """The rounds of one audit. Each run first tests the events frozen before it, then may be learned
 from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from scipy.special import ndtri
 
@@ -18,7 +18,7 @@ from dpaudit.search.proposals import Proposal
 from dpaudit.search.race import Race
 from dpaudit.stats import spending
 from dpaudit.stats.certify import Certifier, Look
-from dpaudit.stats.tallies import Request, Tally
+from dpaudit.stats.tallies import LEAST_CHUNKS, Request, Tally
 from dpaudit.stats.witness import deciding_bound
 
 
@@ -55,21 +55,35 @@ class Rounds:
     def violated(self) -> bool:
         return self.bound(self.spec.known_leaks) > self.spec.claim.limit
 
-    def open(self, proposal: Proposal, rungs: Sequence[int], looks: Sequence[Look]) -> None:
+    def open(
+        self, proposal: Proposal, rungs: Sequence[int], looks: Sequence[Look], *, paired: bool
+    ) -> None:
         if problem := self.race.space.why_not_neighbors(proposal.pair):
             raise AssertionError(f"the search proposed inputs that are not neighbours: {problem}")
-        self.certifier.open(proposal.pair, proposal.ladder(rungs), looks, proposal)
+        tails = proposal.tails(rungs) if paired else None
+        self.certifier.open(proposal.pair, proposal.ladder(rungs), looks, proposal, tails)
 
-    def open_interim_look(self, proposal: Proposal, sizes: Mapping[Input, int]) -> None:
-        """On the runs of the next round, so that an interrupted audit keeps a bound."""
-        inputs, clock = proposal.pair.inputs, self.source.clock
-        if proposal.forecast.value == 0 or not all(data in sizes for data in inputs):
-            return
-        if clock.slow.intersection(inputs) or clock.search_is_over():
+    def open_interim_look(self, proposal: Proposal, requests: list[Request]) -> None:
+        """On the next round, so that an interrupted audit keeps a bound.
+
+        Blocks of common numbers are not fresh, so a round of those gets one more request.
+        """
+        (first, second), clock, paired = proposal.pair.inputs, self.source.clock, self.race.paired
+        if proposal.forecast.value == 0 or {first, second} & clock.slow or clock.search_is_over():
             return  # a look gets all its runs, however long they take
-        alpha = spending.for_interim_look(self.budget.alpha)
-        look = Look((sizes[inputs[0]], sizes[inputs[1]]), (alpha,))
-        self.open(proposal, [proposal.forecast.rung], [look])
+        sizes = {frozenset(r.inputs): r.runs for r in requests if r.block is None}
+        keys = (
+            [frozenset({first, second})] * 2
+            if paired
+            else [frozenset({first}), frozenset({second})]
+        )
+        extra = int(sum(r.runs for r in requests if r.block is not None) * policy.INTERIM_SHARE / 2)
+        if keys[0] not in sizes and extra >= LEAST_CHUNKS:
+            requests.append(Request(first, sizes.setdefault(keys[0], extra), partner=second))
+        if sizes.keys() >= set(keys):
+            alpha = spending.for_interim_look(self.budget.alpha)
+            look = Look((sizes[keys[0]], sizes[keys[1]]), (alpha,))
+            self.open(proposal, [proposal.forecast.rung], [look], paired=paired)
 
     def examine(self, data: Input, runs: int) -> Tally:
         tally = self.source.examine(data, runs)
@@ -86,6 +100,7 @@ class Rounds:
         return tallies
 
     def _note(self, request: Request, chunks: list[Tally]) -> None:
+        chunks = [side for tally in chunks for side in tally.sides]
         self._seen += sum(tally.runs for tally in chunks)
         self.raised += sum(tally.raised for tally in chunks)
         self.first_error = self.first_error or next((t.error for t in chunks if t.error), "")

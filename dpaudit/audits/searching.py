@@ -1,5 +1,6 @@
 """The rounds that choose what to count: a first look at the outputs, the race, and validation."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,6 @@ from dpaudit.search import policy, proposals, strategy
 from dpaudit.search.summary import Summary, summarise
 from dpaudit.search.validation import Validation
 from dpaudit.stats import power
-from dpaudit.stats.tallies import Request
 
 
 def search(rounds: Rounds) -> Summary:
@@ -32,11 +32,11 @@ def search(rounds: Rounds) -> Summary:
     validates = budget.runs >= policy.VALIDATION_BUDGET and not source.recorded
     for real in (False, True) if validates else ():
         validation = Validation(race, found, real=real)
-        inputs = len(validation.inputs)
+        inputs = validation.inputs
         wanted = budget.portion(policy.VALIDATION_SHARE) * min(inputs, 4)
         runs = min(wanted, int(rounds.left * policy.MOST_VALIDATION_SHARE)) // inputs
-        rounds.open_interim_look(found[0], dict.fromkeys(validation.inputs, runs))
-        tallies = stopping.draw(validation.requests(runs))
+        rounds.open_interim_look(found[0], requests := validation.requests(runs))
+        tallies = stopping.draw(requests)
         validated += min(sum(tally.runs for tally in each) for each in tallies)
         found = validation.outcome(tallies)
     if source.repeatable and budget.runs >= 2000 and found[0].learned_on != first:
@@ -58,6 +58,8 @@ def _examine(rounds: Rounds, first: Input, second: Input) -> None:
     runs = min(rounds.budget.runs // 200, 16 if rounds.spec.stop_early else 64)
     if runs > 2 and not (tally.varied and (np.nan_to_num(outputs.take(outputs.names)) % 1).any()):
         rounds.examine(second, runs)
+    if rounds.source.start_pairing(first):
+        rounds.race.start_pairing()
 
 
 def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
@@ -93,10 +95,13 @@ def _learn_from(
         source.positional = True
         race.start_over()
     # Recorded outputs can run out on one side.
-    wanted = race.allocate(step.runs, step.only).items()
-    sizes = {data: n for data, runs in wanted if (n := int(min(runs, source.available(data) / 2)))}
+    requests = [
+        replace(each, runs=runs)
+        for each in race.allocate(step.runs, step.only)
+        if (runs := int(min(each.runs, source.available(each.input) / 2)))
+    ]
     for leader in leaders:
-        rounds.open_interim_look(leader, sizes)
-    stopping.draw([Request(data, size, keep=True) for data, size in sizes.items()])
+        rounds.open_interim_look(leader, requests)
+    stopping.draw(requests)
     race.learn(step.thorough)
     stopping.follow()

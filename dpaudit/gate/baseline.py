@@ -16,7 +16,7 @@ from dpaudit.result.encoding import as_tree, parse_stored, witness_tree
 from dpaudit.stats.witness import Witness
 from dpaudit.support import plain
 
-FORMAT = 1
+FORMAT = 2
 _REMEDY = "Restore it from version control, or delete it and run `dpaudit gate --update`."
 _LARGEST_WITNESS = 250_000  # characters of JSON
 _SPREAD = ("audits", "witnesses")  # all else takes one line, however long

@@ -1,7 +1,7 @@
 """Results and baselines as strict JSON. Reading runs no code.
 
 A witness is stored flat: the fields of its evidence stand among its own, with the evidence's
-`method` if that is not independent counts.
+`method`. Format 1 has none, since all its counts are independent.
 """
 
 import json
@@ -27,14 +27,15 @@ def as_tree(record: Any, users_values: Sequence[str], witnesses: str) -> dict[st
 def witness_tree(witness: Witness) -> dict[str, Any]:
     encoded = replace(witness, pair=witness.pair and plain.encode(list(witness.pair)))
     tree, method = plain.tag_floats(msgspec.to_builtins(encoded)), witness.evidence.method
-    return tree.pop("evidence") | tree | ({} if method == Counts.method else {"method": method})
+    return tree.pop("evidence") | tree | {"method": method}
 
 
 def _with_evidence(tree: dict[str, Any]) -> None:
     for record in (tree, *tree.get("audits", ())):
         for witness in (*record.get("findings", ()), *record.get("witnesses", ())):
-            method = witness.get("method", Counts.method)
-            witness["evidence"] = msgspec.convert(witness, BY_METHOD[method])
+            kind: Any = BY_METHOD[witness.get("method", Counts.method)]
+            witness["evidence"] = msgspec.convert(witness, kind)
+            witness["ladder"] = msgspec.convert(witness.get("ladder", ()), tuple[kind, ...])
 
 
 def parse_stored(text: str | bytes, model: Any, newest: int, source: str, remedy: str) -> Any:

@@ -12,7 +12,7 @@ from dpaudit.stats.evidence import Guesses
 from dpaudit.stats.power import Detectable
 from dpaudit.stats.witness import Finding, LowerBounds, deciding_bound
 
-FORMAT = 1
+FORMAT = 2
 Verdict: TypeAlias = Literal["violated", "no_violation_found", "inconclusive"]
 _EXIT_STATUS = {"no_violation_found": 0, "violated": 1, "inconclusive": 3}
 

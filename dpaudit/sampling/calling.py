@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import os
-import random
 import sys
 import threading
 import time
@@ -12,8 +11,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from dpaudit.errors import Fault, UsageError
 from dpaudit.outputs.features import columns_of
@@ -24,11 +21,13 @@ from dpaudit.sampling import secrecy
 from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.composition import Composed
 from dpaudit.sampling.loading import Function, describe_exception
+from dpaudit.sampling.seeding import CommonRandomness, Randomness
 from dpaudit.sampling.watchdog import Overdue, Watchdog, watching
 from dpaudit.stats.tallies import Tally
 
 _CELLS_AT_ONCE = 2**17  # small enough to stay in the processor's cache
 _LARGEST_BATCH = 2**15
+_COMMON_BATCH = 2**13
 _CALLS_AT_ONCE = 2**12
 _SINGLE_RETRIES = 8
 _NOT_OUTPUT = (KeyboardInterrupt, MemoryError, Fault, Overdue)
@@ -68,61 +67,90 @@ class Caller:
 
     def _run(self, chunk: Chunk, watchdog: Watchdog) -> Tally:
         started = time.perf_counter()
-        tally = Tally.empty(chunk.ladders)
-        names = (columns_of(ladder.score.features) for ladder in chunk.ladders)
-        wanted = frozenset[str]().union(*names)
-        with _silence(), _seeded(chunk.seed, tally) as rng:
-            keywords = {**self._subject.params, **({"rng": rng} if self._takes_rng else {})}
-            call = functools.partial(self._function, **keywords) if keywords else self._function
-            deadline = started + chunk.allowance
-            calls = _Calls(copier(chunk.input.value), watchdog, deadline, sys.exception())
-            draw = calls.one_batch if self.batched else calls.one_at_a_time
+        tally = (Tally.empty if chunk.partner is None else Tally.empty_pair)(chunk.ladders)
+        randomness = (
+            Randomness(chunk.seed)
+            if chunk.common is None
+            else CommonRandomness(chunk.seed, chunk.common, chunk.shared)
+        )
+        keywords = {**self._subject.params, **({"rng": randomness.rng} if self._takes_rng else {})}
+        call = functools.partial(self._function, **keywords) if keywords else self._function
+        deadline, outside = started + chunk.allowance, sys.exception()
+        with _silence(), randomness.installed():
+            sides = [
+                (_Calls(call, copier(data.value), randomness.start, watchdog, outside), its)
+                for data, its in zip(chunk.inputs, tally.sides, strict=True)
+            ]
             try:
-                while tally.runs < chunk.runs and not (
-                    tally.runs and time.perf_counter() > deadline
-                ):
-                    batch = draw(call, self._batch_size(chunk, tally), tally)
-                    watchdog.pause()
-                    # Until an output has varied, no part of it may be skipped.
-                    everything = chunk.keep or not tally.varied
-                    positional = chunk.positional and chunk.keep
-                    outputs = flatten(batch, wanted, everything=everything, positional=positional)
-                    tally.add(outputs, chunk.ladders, chunk.keep)
+                # Each input goes first in half of the chunks, so that no state can favour one.
+                self._fill(chunk, tally, sides[:: (-1) ** chunk.index], deadline)
             except MemoryError as error:
                 raise Fault("The mechanism ran out of memory.", describe_exception(error)) from None
+            tally.drew = randomness.drawn_from() if chunk.partner is None else None
         tally.seconds = time.perf_counter() - started
         return tally.finish()
 
+    def _fill(
+        self, chunk: Chunk, whole: Tally, sides: list[tuple["_Calls", Tally]], deadline: float
+    ) -> None:
+        names = (columns_of(ladder.score.features) for ladder in chunk.ladders)
+        wanted, positional = frozenset[str]().union(*names), chunk.positional and chunk.keep
+        while whole.runs < chunk.runs and not (whole.runs and time.perf_counter() > deadline):
+            size, until, scores = self._batch_size(chunk, whole), deadline, []
+            for calls, tally in sides:
+                batch = (
+                    calls.one_batch(size, tally)
+                    if self.batched
+                    else calls.one_at_a_time(size, tally, until)
+                )
+                calls.watchdog.pause()
+                # Until an output has varied, no part of it may be skipped.
+                everything = chunk.keep or not tally.varied
+                outputs = flatten(batch, wanted, everything=everything, positional=positional)
+                scores.append(tally.add(outputs, chunk.ladders, chunk.keep))
+                size, until = outputs.size, math.inf  # the partner makes as many
+            if len(sides) > 1:
+                whole.add_both(scores, chunk.ladders)
+
     def _batch_size(self, chunk: Chunk, tally: Tally) -> int:
-        cells = max(chunk.width, tally.width, 1)
-        if self.batched and chunk.singly:
-            return 1
-        if self.batched:
-            most = min(_CELLS_AT_ONCE // max(cells, chunk.input.cells), _LARGEST_BATCH)
-        else:
-            most = min(_CELLS_AT_ONCE // cells, _CALLS_AT_ONCE if tally.runs else 64)
+        width = max(chunk.width, *(side.width for side in tally.sides), 1)
+        cells = max(data.cells for data in chunk.inputs)
+        if not self.batched:
+            most = min(_CELLS_AT_ONCE // width, _CALLS_AT_ONCE if tally.runs else 64)
+        elif chunk.singly:
+            most = 1
+        elif chunk.common is None or chunk.partner is not None:
+            most = min(_CELLS_AT_ONCE // max(width, cells), _LARGEST_BATCH)
+        else:  # batches pair only if they are equal, so the size must seldom depend on the input
+            most = min(_CELLS_AT_ONCE // width, 8 * _CELLS_AT_ONCE // cells, _COMMON_BATCH)
+            most = 2 ** max(most.bit_length() - 1, 0)
         return max(1, min(most, chunk.runs - tally.runs))
 
 
 @dataclass(frozen=True)
 class _Calls:
-    """The calls of one chunk."""
+    """The calls of one chunk on one input."""
 
+    call: Callable[..., Any]
     fresh_copy: Callable[[], Any]
+    start: Callable[[int], None] | None  # is told the number of each run or batch, to pair it
     watchdog: Watchdog
-    deadline: float  # by `time.perf_counter`
     outside: BaseException | None  # the exception that dpaudit's caller is handling, if any
 
-    def one_at_a_time(self, call: Any, runs: int, tally: Tally) -> list[Any]:
+    def one_at_a_time(self, runs: int, tally: Tally, deadline: float = math.inf) -> list[Any]:
+        """Fewer than `runs` if `time.perf_counter` passes the deadline."""
+        call, start = self.call, self.start
         outputs: list[Any] = []
         append, clock, fresh_copy = outputs.append, time.perf_counter, self.fresh_copy
-        check_at = min(self.watchdog.renew_at, self.deadline)
-        for _ in range(runs):
+        check_at = min(self.watchdog.renew_at, deadline)
+        for run in range(tally.runs, tally.runs + runs):
             if clock() > check_at:
-                if outputs and clock() > self.deadline:
+                if outputs and clock() > deadline:
                     break
                 self.watchdog.renew()
-                check_at = min(self.watchdog.renew_at, self.deadline)
+                check_at = min(self.watchdog.renew_at, deadline)
+            if start:
+                start(run)
             try:
                 output = call(fresh_copy())
             except _NOT_OUTPUT:
@@ -133,11 +161,13 @@ class _Calls:
                 append(output if type(output) in IMMUTABLE else snapshot(output))
         return outputs
 
-    def one_batch(self, call: Any, runs: int, tally: Tally) -> Any:
+    def one_batch(self, runs: int, tally: Tally) -> Any:
         if time.perf_counter() > self.watchdog.renew_at:
             self.watchdog.renew()
+        if self.start:
+            self.start(tally.runs)
         try:
-            batch = call(self.fresh_copy(), n_runs=runs)
+            batch = self.call(self.fresh_copy(), n_runs=runs)
         except (*_NOT_OUTPUT, UsageError):
             raise
         except BaseException as error:  # SystemExit and a Rust panic are no Exception
@@ -148,8 +178,8 @@ class _Calls:
             return snapshot_batch(batch, runs)
         # One exception stands for all the runs only if each would have raised the same. The
         # batch's own may quote the batch's size, which is ours and no part of the output.
-        alone, singly = Tally([]), functools.partial(call, n_runs=1)
-        singles = replace(self, deadline=math.inf).one_at_a_time(singly, _SINGLE_RETRIES, alone)
+        alone, singly = Tally([]), functools.partial(self.call, n_runs=1)
+        singles = replace(self, call=singly, start=None).one_at_a_time(_SINGLE_RETRIES, alone)
         if alone.raised < _SINGLE_RETRIES or flatten(singles).unlike_first().any():
             raise Fault(
                 f"A batch of {runs} runs raised where single runs do not all raise alike, so its "
@@ -176,31 +206,3 @@ def _silence() -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
     ):
         yield
-
-
-@contextlib.contextmanager
-def _seeded(seed: tuple[int, ...], tally: Tally) -> Iterator[np.random.Generator]:
-    """Seeds `rng`, numpy.random and random from unrelated streams, and restores the last two."""
-    own, legacy, standard = np.random.SeedSequence(seed[0], spawn_key=seed[1:]).spawn(3)
-    rng = np.random.default_rng(own)
-    saved = np.random.get_state(legacy=False), random.getstate()
-
-    def reseed() -> None:
-        np.random.seed(legacy.generate_state(4))  # 128 bits: 32 would collide in one large audit
-        random.seed(standard.generate_state(4).tobytes())
-
-    def next_draws() -> tuple[float, float]:
-        return np.random.random(), random.random()
-
-    reseed()
-    unused = rng.bit_generator.state
-    try:
-        yield rng
-        tally.drew = rng.bit_generator.state != unused
-        if not tally.drew:
-            after = next_draws()
-            reseed()
-            tally.drew = next_draws() != after
-    finally:
-        np.random.set_state(saved[0])
-        random.setstate(saved[1])

@@ -12,7 +12,6 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -265,7 +264,7 @@ class Checkpoint:
             bulky = tally.outputs.values.nbytes > max(tally.seconds * _BYTES_A_SECOND, 2**14)
             if bulky or self.sensitive:
                 return *summary, None, None
-        return *summary, *_encoded(replace(tally, error="") if self.sensitive else tally)
+        return *summary, *_encoded(tally, self.sensitive)
 
     def _create(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -283,11 +282,17 @@ def _contents(file: sqlite3.Connection) -> tuple[dict[str, Any], Progress]:
 
 def _request_hash(chunk: Chunk) -> str:
     asked = chunk.input.key, chunk.runs, chunk.keep, chunk.width, chunk.singly, chunk.ladders
-    return hashlib.blake2b(repr(asked).encode(), digest_size=16).hexdigest()
+    pairing = chunk.common, chunk.shared, chunk.partner and chunk.partner.key
+    return hashlib.blake2b(repr((asked, pairing)).encode(), digest_size=16).hexdigest()
 
 
-def _encoded(tally: Tally) -> tuple[str, bytes]:
-    fields: dict[str, Any] = {**vars(tally), "hits": [hits.tolist() for hits in tally.hits]}
+def _encoded(tally: Tally, sensitive: bool) -> tuple[str, bytes]:
+    fields: dict[str, Any] = vars(tally) | {
+        "hits": [each.tolist() for each in tally.hits],
+        "both": [each.tolist() for each in tally.both],
+        "partner": tally.partner and _encoded(tally.partner, sensitive)[0],  # it keeps no outputs
+        "error": "" if sensitive else tally.error,
+    }
     if (outputs := tally.outputs) is None:
         return json.dumps(fields), b""
     labels, values = list(outputs.labels.items()), outputs.values
@@ -297,8 +302,10 @@ def _encoded(tally: Tally) -> tuple[str, bytes]:
 
 
 def _decoded(text: str, content: bytes) -> Tally:
-    tally = Tally(**json.loads(text))
-    tally.hits = [np.array(hits, np.int64) for hits in tally.hits]
+    fields = json.loads(text)
+    counts = {key: [np.array(each, np.int64) for each in fields[key]] for key in ("hits", "both")}
+    partner = fields["partner"] and _decoded(fields["partner"], b"")
+    tally = Tally(**fields | counts | {"partner": partner})
     stored: Any = tally.outputs
     if stored is not None:
         names = tuple(stored["names"])

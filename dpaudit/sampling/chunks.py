@@ -14,7 +14,7 @@ from dpaudit.stats.tallies import LEAST_CHUNKS, Ladder, Request
 
 # A seed is the audit's seed, one of these purposes, and the chunk's place within that purpose. So
 # the runs of a round share no random numbers with those that time or check the mechanism.
-_ROUND, _ORDER, _EXAMINATION, _TIMING, _COMPARISON = range(5)
+_ROUND, _ORDER, _EXAMINATION, _TIMING, _COMPARISON, _BLOCK = range(6)
 _PILOT = 128  # a round is timed on two chunks a request, each with this fraction of its runs
 _SECONDS_A_COMPARISON = 1 / 800  # for each run that it needs at least
 
@@ -35,6 +35,13 @@ class Chunk:
     allowance: float = math.inf  # seconds, after which the remaining runs are not made
     request: int = 0  # which request of its round it serves
     index: int = 0  # its position among the chunks of that request
+    common: tuple[int, ...] | None = None  # the seed of the numbers that pair it with other runs
+    shared: tuple[str, ...] = ()  # the generators, beside `rng`, that give those numbers
+    partner: Input | None = None  # gets as many runs, paired with these
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return (self.input,) if self.partner is None else (self.input, self.partner)
 
 
 class ChunkFactory:
@@ -67,13 +74,27 @@ class ChunkFactory:
                     request=number,
                     index=index,
                 )
+                chunk = self._paired(chunk, request)
                 placed.append(((index + order.random()) / len(sizes), chunk))
         return [chunk for _, chunk in sorted(placed, key=lambda entry: entry[0])]
+
+    def _paired(self, chunk: Chunk, request: Request) -> Chunk:
+        if request.block is None and request.partner is None:
+            return chunk
+        block = request.block
+        common = chunk.seed if block is None else (self._seed, _BLOCK, block, chunk.index)
+        return replace(chunk, common=common, shared=self._observed.shared, partner=request.partner)
 
     def examination(self, data: Input, runs: int, turn: int) -> tuple[Chunk, Chunk]:
         """The chunk to run, which is the same in each turn, and its entry in a checkpoint."""
         chunk = self._chunk(data, runs, (_EXAMINATION, runs), keep=True)
         return chunk, replace(chunk, seed=(*chunk.seed, turn))
+
+    def trial_of_pairing(self, data: Input, runs: int, turn: int) -> Chunk:
+        """The turns have only their common numbers in common."""
+        common, shared = (self._seed, _EXAMINATION, 0), self._observed.shared
+        key = _EXAMINATION, 0, 0, turn
+        return self._chunk(data, runs, key, keep=True, common=common, shared=shared)
 
     def timing(self, data: Input, runs: int, width: int) -> Chunk:
         return replace(self._chunk(data, runs, (_TIMING,)), width=width)
@@ -81,7 +102,12 @@ class ChunkFactory:
     def pilot(self, requests: Sequence[Request]) -> list[Chunk]:
         """A small copy of a round, to tell how long the round would take."""
         return [
-            self._chunk(r.input, r.runs // _PILOT + 1, (_TIMING, i), ladders=r.ladders, index=i)
+            self._paired(
+                self._chunk(
+                    r.input, r.runs // _PILOT + 1, (_TIMING, i), ladders=r.ladders, index=i
+                ),
+                r,
+            )
             for i in range(2)
             for r in requests
         ]

@@ -56,10 +56,18 @@ def _share_a_stream(first: Outputs, second: Outputs) -> bool:
     return len(matching) == len(ours) or bool((unusual >= _LEAST_MATCHES).any())
 
 
+def agree_in_part(first: Tally, second: Tally) -> bool:
+    """Whether some column varies, and is the same in both chunks run for run."""
+    ours, theirs = (_outputs(each).take(_outputs(first).names) for each in (first, second))
+    return bool((differs(ours, ours[:, :1]).any(axis=1) & ~differs(ours, theirs).any(axis=1)).any())
+
+
 def digest(tally: Tally) -> str:
     """A hash of the counts and outputs, which is equal for equal runs."""
     outputs = tally.outputs and tally.outputs.digest(tally.outputs.size)
     summary = [hits.tolist() for hits in tally.hits], tally.raised, tally.first, tally.head, outputs
+    if tally.partner is not None:
+        summary += [each.tolist() for each in tally.both], digest(tally.partner)  # type: ignore[assignment]
     return hashlib.blake2b(repr(summary).encode(), digest_size=12).hexdigest()
 
 

@@ -42,8 +42,9 @@ class MemoryCheck:
         self._loads_slowly = False
 
     def observe(self, data: Input, tally: Tally) -> None:
-        if tally.drew or (tally.runs >= _LEAST_EQUAL_RUNS and not tally.varied):
-            self._drew[data].add(tally.drew)
+        steady = tally.runs >= _LEAST_EQUAL_RUNS and not tally.varied
+        if tally.drew or (steady and tally.drew is not None):
+            self._drew[data].add(bool(tally.drew))
 
     def remembers(self, checks: Sequence[Chunk], budget: int, seconds_per_run: float) -> bool:
         """Whether what the event of the checks reads depends on the calls that came before."""

@@ -1,6 +1,6 @@
 """What the runs of an audit have shown so far, for sizing and placing the next ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dpaudit.privacy.inputs import Input
 
@@ -12,6 +12,9 @@ class Observed:
     start_seconds: float = 0.0  # to start a process and load the mechanism in it
     width: int = 0  # columns in the widest output
     varied_on: Input | None = None  # the latest input on which the outputs varied
+    drew: set[str] = field(default_factory=set)  # the generators that the examination saw in use
+    # Those that paired runs share. It is set once, since a test needs pairs of one joint law.
+    shared: tuple[str, ...] = ()
 
     @property
     def seconds_per_run(self) -> float:

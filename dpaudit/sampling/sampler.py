@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Self
 
 from dpaudit.errors import Dependent, Fault, UsageError
 from dpaudit.privacy.inputs import Input, Pair
+from dpaudit.sampling import seeding
 from dpaudit.sampling.calling import Subject
 from dpaudit.sampling.chunks import Chunk, ChunkFactory
-from dpaudit.sampling.comparing import identical
+from dpaudit.sampling.comparing import agree_in_part, identical
 from dpaudit.sampling.copies import FreshCopies, HashSeedCheck
 from dpaudit.sampling.memory import MemoryCheck
 from dpaudit.sampling.observed import Observed
 from dpaudit.sampling.pool.dispatch import ChunkFailed, WorkerPool
-from dpaudit.sampling.pool.workers import usable_cores
+from dpaudit.sampling.pool.workers import in_a_worker, usable_cores
 from dpaudit.sampling.program import Program
 from dpaudit.sampling.scheduler import Scheduler
 from dpaudit.sampling.source import Source
@@ -27,6 +28,8 @@ from dpaudit.stats.tallies import Ladder, Request, Tally
 
 if TYPE_CHECKING:
     from dpaudit.sampling.checkpoint import Checkpoint
+
+_RUNS_TO_TRY_PAIRING = 32
 
 
 class Unresumable(UsageError):
@@ -87,9 +90,9 @@ class Sampler(Source):
         with self._round():
             for chunk, tally in self._recall_or_run(chunks):
                 tallies[chunk.request, chunk.index] = tally
-                self.drawn += tally.runs
+                self.drawn += tally.runs * len(tally.sides)
                 self._observed.seconds += tally.seconds
-                self._observed.runs += tally.runs
+                self._observed.runs += tally.runs * len(tally.sides)
                 self.on_progress()
         by_request: list[list[Tally]] = [[] for _ in requests]
         for (request, _), tally in sorted(tallies.items()):
@@ -102,20 +105,35 @@ class Sampler(Source):
     def examine(self, data: Input, runs: int) -> Tally:
         """Makes the same runs twice: they match if the mechanism draws only from our seeds."""
         self._hash_seed.prepare(data)
-        started, tallies = time.perf_counter(), []
+        started = time.perf_counter()
         with self._round():
-            for turn in range(2):
-                chunk, entry = self._chunks.examination(data, runs, turn)
-                if (tally := self._recall(entry, chunk)) is None:
-                    self._record(entry, tally := self._pool.run_locally(chunk))
-                tallies.append(tally)
-        first, again = tallies
+            first, again = (self._check(*self._chunks.examination(data, runs, n)) for n in (0, 1))
         overhead = time.perf_counter() - started - first.seconds - again.seconds
         self._observed.start_seconds += max(overhead, 0)
-        self.drawn += 2 * runs
         self.repeatable &= identical([first], [again])
         self._observed.width = max(self._observed.width, first.width)
+        self._observed.drew.update(first.drew or ())
         return first
+
+    def start_pairing(self, data: Input) -> bool:
+        shared = self._observed.drew - {seeding.RNG}
+        # Every chunk must then run in a worker, so that all pairs have one joint law.
+        if not self.repeatable and (self._pool.isolated or in_a_worker()):
+            shared.add(seeding.URANDOM)
+        self._observed.shared = tuple(sorted(shared))
+        if self.repeatable or not (shared or self._observed.drew):
+            return self.repeatable
+        runs = min(max(self.budget // 200, 2), _RUNS_TO_TRY_PAIRING)
+        chunks = [self._chunks.trial_of_pairing(data, runs, turn) for turn in range(2)]
+        with self._round():
+            return agree_in_part(*map(self._check, chunks, chunks))
+
+    def _check(self, chunk: Chunk, entry: Chunk) -> Tally:
+        """Runs of the original, which a checkpoint keeps under `entry`."""
+        if (tally := self._recall(entry, chunk)) is None:
+            self._record(entry, tally := self._pool.run_locally(chunk))
+        self.drawn += chunk.runs
+        return tally
 
     def time_calls(self, inputs: Iterable[Input]) -> None:
         """Tells the clock what a run costs. The runs that measure it are not part of the audit."""
@@ -180,7 +198,7 @@ class Sampler(Source):
         if self._checkpoint is None:
             return None
         tally = self._checkpoint.recall(entry, partial(self._pool.run_locally, chunk))
-        self.recalled += tally.runs if tally else 0
+        self.recalled += tally.runs * len(tally.sides) if tally else 0
         return tally
 
     def _record(self, entry: Chunk, tally: Tally) -> None:
@@ -190,7 +208,7 @@ class Sampler(Source):
     def _on_tally(self, chunk: Chunk, tally: Tally) -> None:
         """Sees each chunk that the pool runs, those for timing and checks too."""
         self._has_run = True
-        self.clock.note(tally.seconds, tally.runs)
+        self.clock.note(tally.seconds, tally.runs * len(tally.sides))
         self._memory.observe(chunk.input, tally)
 
     @contextlib.contextmanager

@@ -44,6 +44,13 @@ class Source:
         """Whether the seed would give the same runs in another process too."""
         return True
 
+    def start_pairing(self, data: Input) -> bool:
+        """Whether equal random numbers give this input equal outputs, in some part that varies.
+
+        Call it once, after `examine` and before any paired request.
+        """
+        return False
+
     def examine(self, data: Input, runs: int) -> Tally:
         """A first look at the outputs. It may cost twice `runs`."""
         return self.draw([Request(data, runs, keep=True)])[0][0]

@@ -28,7 +28,8 @@ class StreamChecks:
         """A mechanism may turn to a generator of its own only on some inputs."""
         totals: Counter[Input] = Counter()
         for chunk in planned:
-            totals[chunk.input] += chunk.runs
+            if chunk.common is None or chunk.partner is not None:  # a block certifies nothing
+                totals.update(dict.fromkeys(chunk.inputs, chunk.runs))
         sizes = {data: int(np.clip(runs // 64, 2, 64)) for data, runs in totals.items()}
         sizes = {data: runs for data, runs in sizes.items() if runs > 3 * self._checked[data]}
         self._checked |= Counter(sizes)

@@ -3,7 +3,7 @@
 Ranking events by their raw ratio picks rare ones whose lead is noise: the winner's curse.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,22 +17,44 @@ from dpaudit.stats.intervals import wilson
 @dataclass(frozen=True)
 class ThresholdCounts:
     """Hits and trials, a row for each input and a column for each threshold. Not whole numbers
-    where they are inferred from a stretched pair."""
+    where they are inferred from a stretched pair, or from paired runs.
+
+    `gain` is the number of independent runs that one paired run on the real inputs is worth.
+    """
 
     hits: np.ndarray
     trials: np.ndarray
+    gain: Numbers = 1.0
 
     @classmethod
     def counted(cls, hits: Numbers, trials: Numbers) -> "ThresholdCounts":
         hits = np.array(hits, dtype=float)
         return cls(hits, np.array(trials, dtype=float)[:, None] + 0 * hits)
 
+    @classmethod
+    def paired(cls, hits: Numbers, both: Numbers, runs: int, stretch: int) -> "ThresholdCounts":
+        """As the independent runs whose two limits would be as wide as those of these pairs."""
+        hits = np.array(hits, dtype=float)
+        spread, only = np.sqrt(hits * (1 - hits / runs)).sum(axis=0), hits - both
+        # Pairs that differ both ways do so by chance, which a smaller stretch does not lessen.
+        real = only.min(axis=0) + (only - only.min(axis=0)) / stretch
+        seen, gain = (
+            np.maximum((spread / np.sqrt(each + policy.UNSEEN_DISCORDANT).sum(axis=0)) ** 2, 1)
+            for each in (only, real)
+        )
+        return cls(hits * seen, runs * seen + 0 * hits, gain)
+
+    def gain_at(self, rung: int) -> float:
+        return float(np.broadcast_to(self.gain, self.hits.shape[1])[rung])
+
     @property
     def rates(self) -> np.ndarray:
         return self.hits / self.trials
 
     def __add__(self, other: "ThresholdCounts") -> "ThresholdCounts":
-        return ThresholdCounts(self.hits + other.hits, self.trials + other.trials)
+        trials = self.trials + other.trials
+        gain = self.gain + (other.gain - self.gain) * other.trials[0] / trials[0]
+        return ThresholdCounts(self.hits + other.hits, trials, gain)
 
     def four_ways(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """p, q and their trials, for either tail of the score and either order of the inputs."""
@@ -57,9 +79,7 @@ class ThresholdCounts:
         fitted = np.linalg.lstsq((shapes * weights).T, gap * weights, rcond=None)[0] @ shapes
         error = policy.SMOOTHING * np.sqrt((rates * (1 - rates) / self.trials).sum(axis=0))
         gap = np.clip(fitted, gap - error, gap + error)
-        return ThresholdCounts(
-            np.clip([middle + gap / 2, middle - gap / 2], 0, 1) * self.trials, self.trials
-        )
+        return replace(self, hits=np.clip([middle + gap / 2, middle - gap / 2], 0, 1) * self.trials)
 
     def unstretched(self, stretch: int) -> "ThresholdCounts":
         """Inputs k steps apart have about k times the log-odds ratio of inputs one step apart."""
@@ -70,7 +90,7 @@ class ThresholdCounts:
         rates = 1 / (1 + np.exp(-middle - np.array([[0.5], [-0.5]]) * gap))
         variance = (1 / (self.hits + 0.5) + 1 / (self.trials - self.hits + 0.5)).sum(axis=0)
         trials = 2 / (variance / stretch**2 * rates * (1 - rates)).mean(axis=0) + 0 * rates
-        return ThresholdCounts(rates * trials, trials)
+        return ThresholdCounts(rates * trials, trials, self.gain)
 
     def downweighted(self, stretch: int) -> "ThresholdCounts":
         """As fewer trials, so that counts on a less stretched pair can overrule these."""
@@ -81,7 +101,7 @@ class ThresholdCounts:
         gap = (rates[0] - rates[1]) / spread
         error = np.minimum(np.abs(gap) * (stretch - 1), 4)
         trials = 1 / (1 / self.trials + (policy.STRETCH_ERROR * error * gap) ** 2 * spread / 2)
-        return ThresholdCounts(rates * trials, trials)
+        return ThresholdCounts(rates * trials, trials, self.gain)
 
 
 class Forecast(NamedTuple):
@@ -94,6 +114,7 @@ class Forecast(NamedTuple):
     above: bool  # whether the event is the upper tail of the score
     swapped: bool  # whether high scores are likelier on the second input
     optimistic_rung: int = 0  # the threshold of `optimistic`, for this order of the inputs
+    distance: float = 0.0  # the largest z-score if the runs were taken as independent
 
     def rank(self, merit: float) -> float:
         """Among events whose forecasts differ by no more than noise, prefer the simple."""
@@ -124,6 +145,7 @@ class BoundForecaster:
     claim: Claim
     runs: float
     z: float
+    paired: bool = False  # whether run i of every sample has the same random numbers
 
     def __call__(self, counts: ThresholdCounts) -> Forecast:
         p, q, trials = counts.four_ways()
@@ -133,7 +155,8 @@ class BoundForecaster:
         caution = np.array(policy.CAUTION)[:, None, None]
         low = wilson(p, trials[0], -caution)
         high = wilson(np.array([shrunk, shrunk, q]), trials[1], caution)
-        optimistic, usual, conservative = self.certified(low, high, (self.runs, self.runs), self.z)
+        runs = self.runs * counts.gain
+        optimistic, usual, conservative = self.certified(low, high, (runs, runs), self.z)
         values = np.maximum(usual, conservative)
         ranking = values + 1e-9 * scores
         at = np.unravel_index(ranking.argmax(), ranking.shape)
@@ -148,6 +171,7 @@ class BoundForecaster:
             above=way % 2 == 0,
             swapped=way >= 2,
             optimistic_rung=int(optimistic.reshape(2, 2, -1)[way // 2].max(axis=0).argmax()),
+            distance=float((scores / np.sqrt(counts.gain)).max()),
         )
 
     def quickest(
@@ -156,7 +180,7 @@ class BoundForecaster:
         """The fewest runs a side, up to `most`, with which a threshold would refute the claim."""
         p, q, _ = counts.four_ways()
         sizes = np.geomspace(8, max(most, 9), 32)[:, None, None]
-        bounds = self.certified(p, q, (sizes, sizes), z)
+        bounds = self.certified(p, q, (sizes * counts.gain,) * 2, z)
         enough = np.flatnonzero((bounds > self.claim.limit).any(axis=(1, 2)))
         if not len(enough):
             return np.inf, None
@@ -164,7 +188,7 @@ class BoundForecaster:
         forecast = self(counts)._replace(rung=rung, above=way % 2 == 0, swapped=way >= 2)
         return sizes[enough[0]].item(), forecast
 
-    def refutes(self, p: float, q: float, runs: int, z: float) -> bool:
+    def refutes(self, p: float, q: float, runs: float, z: float) -> bool:
         """Whether these rates or their complements would refute the claim in `runs` a side."""
         bounds = self.certified(np.array([p, 1 - q]), np.array([q, 1 - p]), (runs, runs), z)
         return bool((bounds > self.claim.limit).any())

@@ -11,6 +11,7 @@ REFINING_SHARE = 0.06  # all the rounds that vary the leaders
 LAST_LEARNING_SHARE = 0.035  # the round with the tree learners
 VALIDATION_SHARE = 0.0075  # for each of up to four inputs, in each stage of validation
 MOST_VALIDATION_SHARE = 1 / 8  # of the runs that are left, for one stage
+INTERIM_SHARE = 1 / 12  # of a round of paired runs, for a look at the leader on fresh ones
 ALL_RAISED_SHARE = 0.03  # after which a mechanism that has only raised is given up
 LARGE_BUDGET = 1e7  # below it the shares grow, by (LARGE_BUDGET / runs) ** SHARE_GROWTH
 SHARE_GROWTH, MOST_SHARE_GROWTH = 0.13, 1.9
@@ -21,6 +22,8 @@ CAUTION = 0.3, 1.6, 2.5  # standard errors in an optimistic, a usual and a conse
 PRIOR_SCALE = 2  # of the prior on a log-ratio, over the largest that is established
 STRETCH_ERROR = 0.025  # relative, in a log-ratio inferred from a stretched one of 1
 THRESHOLDS = 49  # tried for each score
+UNSEEN_DISCORDANT = 0.75  # pairs that are assumed to differ each way, beside those that did
+LEAST_GAIN = 1.2  # in independent runs for each paired one, below which runs are not paired
 
 # Pairs in the race. Numbers to keep and to add are fractions of the number screened.
 SCREENING_GROWTH, MOST_SCREENED = 0.4, 72  # pairs screened, as a power of the round's runs

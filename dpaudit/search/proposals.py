@@ -72,8 +72,20 @@ class Proposal:
         weights[rare] = max(weights.get(rare, 0), policy.OPTIMISTIC_WEIGHT)
         return {rung: weights[rung] / sum(weights.values()) for rung in sorted(weights)}
 
-    def split(self, runs: int, forecaster: BoundForecaster) -> tuple[int, int]:
-        """Where one side almost never hits, the other needs few runs."""
+    def tails(self, rungs: Sequence[int]) -> list[bool]:
+        """For a paired test, whether to count each threshold's upper tail: mostly the rarer one."""
+        rarer, main = (self.rates.sum(axis=0) < 1).tolist(), self.forecast
+        return [main.above if rung == main.rung else rarer[rung] for rung in rungs]
+
+    @property
+    def gain(self) -> float:
+        return self.candidate.counts.gain_at(self.forecast.rung)
+
+    def split(self, runs: int, forecaster: BoundForecaster) -> tuple[int, int] | None:
+        """The runs on each input, or None if they are worth more in pairs.
+
+        Where one side almost never hits, the other needs few runs.
+        """
         odds = np.geomspace(1 / 40, 40, 31)
         first = np.clip(np.round(runs * odds / (1 + odds)), 1, max(runs - 1, 1))
         (p, q), sizes = self.rates[:, self.forecast.rung], (first, np.maximum(runs - first, 1))
@@ -82,6 +94,9 @@ class Proposal:
         seen = self.candidate.counts.trials[:, self.forecast.rung].min()
         q = max(q, min(policy.UNSEEN_HITS / seen, p))
         bounds = forecaster.certified(p, q, sizes, forecaster.z)
+        in_pairs = forecaster.certified(p, q, (max(runs / 2, 1) * self.gain,) * 2, forecaster.z)
+        if self.gain > policy.LEAST_GAIN and in_pairs >= bounds.max():
+            return None
         # Among splits that are nearly as good, the most even one risks least, and bounds δ best.
         good = np.flatnonzero(bounds >= bounds.max() * (1 - policy.SPLIT_LOSS[self.one_sided]))
         chosen = int(first[good[np.abs(good - len(odds) // 2).argmin()]])
@@ -164,7 +179,7 @@ def quickest(race: Race, z: float, ignored: Sequence[str]) -> tuple[float, Propo
         counts = proposal.candidate.counts.smoothed()
         if proposal.kind in ignored or proposal.forecast.separation < separation:
             continue
-        most = policy.MOST_EXTRAPOLATION * counts.trials.min()
+        most = policy.MOST_EXTRAPOLATION * (counts.trials / counts.gain).min()
         need, forecast = race.forecaster.quickest(counts, z, most)
         if forecast is not None and need < best[0] and forecast.separation > separation:
             candidate = replace(proposal.candidate, counts=counts, forecast=forecast)

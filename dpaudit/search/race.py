@@ -1,11 +1,11 @@
 """The race of pairs: try many, drop the weak, and vary the best."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from dpaudit.search.learners.study import Study, share_raised
 from dpaudit.search.pairs import distances
 from dpaudit.search.pairs.spaces import Option, Space
 from dpaudit.stats import independence
+from dpaudit.stats.tallies import Request
 
 # Arms compete within a group. That of "float-bits" is the real pairs, ranked by other events.
 Group: TypeAlias = Literal["values", "stretched", "edge-inputs", "float-bits"]
@@ -77,7 +78,7 @@ class Arm:
     def separability(self, group: Group) -> float:
         """From 0 for samples that are alike to 1 for those that one event separates."""
         found = self.candidates(group)
-        return max((c.forecast.separation for c in found), default=0) ** 2 / max(self.studied[0], 1)
+        return max((c.forecast.distance for c in found), default=0) ** 2 / max(self.studied[0], 1)
 
 
 class Race:
@@ -104,8 +105,16 @@ class Race:
         self._options = iter(space.options())
         self._edge_options = iter(space.edge_options())
         self._pool: list[Input] = []
+        self._block_ends = [0]  # every input has its runs from a prefix of one list of blocks
         # Once it has freed a block this large, glibc reuses memory instead of mapping it afresh.
         np.empty(30 * 2**20, np.uint8)
+
+    @property
+    def paired(self) -> bool:
+        return self.forecaster.paired
+
+    def start_pairing(self) -> None:
+        self.forecaster, self.samples = replace(self.forecaster, paired=True), {}
 
     def enter(self, option: Option, stretch: int = 1) -> bool:
         """Whether the option was new, and could be stretched if that was asked."""
@@ -205,16 +214,33 @@ class Race:
     def held(self, data: Input) -> int:
         return self.samples[data].size if data in self.samples else 0
 
-    def allocate(self, runs: int, only: Sequence[Arm] = ()) -> dict[Input, int]:
+    def allocate(self, runs: int, only: Sequence[Arm] = ()) -> list[Request]:
         """Runs for each input, most to those that have fewest, so that pairs compare fairly."""
         inputs = self._inputs(only)
         held = np.array([0 if data in self._stale else self.held(data) for data in inputs])
         runs = min(runs, self.most_a_round)
-        totals = (1 - policy.EVEN_SHARE) * runs + np.sort(held).cumsum()
-        levels = totals / np.arange(1, len(held) + 1)
-        shares = np.maximum(levels.min() - held, 0) + policy.EVEN_SHARE * runs / len(inputs)
-        shares = np.minimum(shares, self.most_an_input - held).astype(int)
-        return {data: n for data, n in zip(inputs, shares.tolist(), strict=True) if n > 0}
+        even = 0 if self.paired else policy.EVEN_SHARE * runs
+        level = ((runs - even + np.sort(held).cumsum()) / np.arange(1, len(held) + 1)).min()
+        if self.paired:
+            level = int(min(level, self.most_an_input))
+            below = (data for data, n in zip(inputs, held, strict=True) if n < level)
+            return [request for data in below for request in self._blocks_up_to(level, data)]
+        shares = np.maximum(level - held, 0) + even / len(inputs)
+        sizes = np.minimum(shares, self.most_an_input - held).astype(int).tolist()
+        return [Request(data, n, keep=True) for data, n in zip(inputs, sizes, strict=True) if n > 0]
+
+    def _blocks_up_to(self, level: int, data: Input) -> Iterator[Request]:
+        """A block that an input holds only in part is drawn again, since it cannot be continued."""
+        ends, held = self._block_ends, 0 if data in self._stale else self.held(data)
+        if level > ends[-1]:
+            ends.append(level)
+        for block, (start, end) in enumerate(pairwise(ends)):
+            if start < held < end and level - held > held - start:
+                self.samples[data], held = self.samples[data].select(slice(start)), start
+            if held <= start < level:
+                yield Request(data, min(end, level) - start, keep=True, block=block)
+            elif held < end:
+                return
 
     def start_over(self) -> None:
         """Outputs will have more columns from now on, so new runs replace those that are held."""
@@ -227,7 +253,7 @@ class Race:
     def add(self, data: Input, parts: list[Outputs]) -> None:
         if not parts:
             return
-        held = [self.samples[data]] if data in self.samples and data not in self._stale else []
+        held = [self.samples[data]] if self.held(data) and data not in self._stale else []
         self._stale.discard(data)
         widest = max(len(part.names) for part in held + parts)
         self.samples[data] = concatenate(held + parts, widest + policy.MOST_COLUMNS_ADDED)
@@ -278,7 +304,7 @@ class Race:
         samples = self.samples[arm.inputs[0]], self.samples[arm.inputs[1]]
         arm.refused = all(share_raised(sample) == 1 for sample in samples)
         with np.errstate(all="ignore"):
-            study = Study(samples, arm.stretch, self.drifting, arm.scale)
+            study = Study(samples, arm.stretch, self.drifting, arm.scale, self.paired)
             self.varying = max(self.varying, len(study.columns))
             self.searched = max(self.searched, min(sizes))
             self.stretch = max(self.stretch, arm.stretch)
@@ -301,7 +327,7 @@ class Race:
         brief = study
         if study.samples[0].size > 2 * policy.ESTIMATE_RUNS:
             first, second = (sample.select(slice(policy.ESTIMATE_RUNS)) for sample in study.samples)
-            brief = Study((first, second), 1, self.drifting, arm.scale)
+            brief = Study((first, second), 1, self.drifting, arm.scale, self.paired)
         arm.bits = candidates.on_bits(brief, self.forecaster)
         least = policy.BITS_KEEP_UP * arm.best.optimistic
         if brief is not study and arm.bits and arm.bits[0].forecast.value > least:

@@ -29,7 +29,8 @@ class Validation:
         ]
         self._forecaster = race.forecaster
         self._stretches = []
-        self.inputs: dict[Input, list[tuple[int, int]]] = defaultdict(list)  # finalist and side
+        # For each input, or two that are paired: the finalists, and their side of the first.
+        self._uses: dict[tuple[Input, ...], list[tuple[int, int]]] = defaultdict(list)
         stretched = [each for each in found if each.stretch > 1]
         for number, proposal in enumerate(self.finalists):
             # A real pair is stretched too, unless it surely leaks more than stretching has shown.
@@ -39,32 +40,44 @@ class Validation:
             apart = None if real or stretch == 1 else race.space.stretched(option, stretch)
             apart = apart if apart and apart.option.key == option.key else None
             self._stretches.append(apart.stretch if apart else 1)
-            for side, data in enumerate(apart.inputs if apart else option.pair.inputs):
-                self.inputs[data].append((number, side))
+            first, second = apart.inputs if apart else option.pair.inputs
+            for side, inputs in enumerate(
+                [(first, second)] if race.paired else [(first,), (second,)]
+            ):
+                self._uses[inputs].append((number, side))
+        self.inputs = sum(map(len, self._uses))
 
     def requests(self, runs: int) -> list[Request]:
         """For so many runs on each input."""
         ladders = [each.ladder(range(len(each.candidate.thresholds))) for each in self.finalists]
         return [
-            Request(data, runs, tuple(ladders[number] for number, _ in uses))
-            for data, uses in self.inputs.items()
+            Request(data, runs, tuple(ladders[n] for n, _ in uses), partner=next(iter(rest), None))
+            for (data, *rest), uses in self._uses.items()
         ]
 
     def outcome(self, tallies: list[list[Tally]]) -> list[Proposal]:
         """Best first."""
-        hits = [np.zeros((2, len(each.candidate.thresholds))) for each in self.finalists]
+        hits = [np.zeros((3, len(each.candidate.thresholds))) for each in self.finalists]
         runs = np.zeros((len(self.finalists), 2))
-        for uses, chunks in zip(self.inputs.values(), tallies, strict=True):
+        for uses, chunks in zip(self._uses.values(), tallies, strict=True):
             for column, (number, side) in enumerate(uses):
-                hits[number][side] = sum(tally.hits[column] for tally in chunks)
-                runs[number, side] = sum(tally.runs for tally in chunks)
+                for tally in chunks:
+                    hits[number][2] += tally.both[column] if tally.partner else 0
+                    for place, its in enumerate(tally.sides, side):
+                        hits[number][place] += its.hits[column]
+                        runs[number, place] += its.runs
         if not runs.all():  # the time ran out
             return self.finalists
         updated = []
         for number, proposal in enumerate(self.finalists):
             stretch = self._stretches[number]
             counts = proposal.candidate.counts.downweighted(proposal.stretch)
-            counts += ThresholdCounts.counted(hits[number], runs[number]).unstretched(stretch)
+            sides, both = hits[number][:2], hits[number][2]
+            counts += (
+                ThresholdCounts.paired(sides, both, runs[number, 0], stretch)
+                if self._forecaster.paired
+                else ThresholdCounts.counted(sides, runs[number])
+            ).unstretched(stretch)
             candidate = proposal.candidate.with_counts(counts, self._forecaster)
             updated.append(replace(proposal, candidate=candidate, stretch=stretch))
         return best_first(updated)

@@ -1,12 +1,12 @@
 """What an audit observed, from which anyone can compute its bounds again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 from dpaudit.privacy import bounds
 from dpaudit.privacy.claims import Claim
-from dpaudit.stats import intervals
+from dpaudit.stats import intervals, spending
 
 
 class Evidence:
@@ -20,10 +20,11 @@ class Evidence:
 class Counts(Evidence):
     """Hits of one event on two inputs, in the order of the ratio. Each side has half of alpha.
 
-    Every bound follows from `box`, so another way to count overrides only that and `complement`.
+    Every bound follows from `box`.
     """
 
     method = "independent"
+    complement_is_certified: ClassVar[bool] = True  # whether it rests on the same limits
 
     hits: tuple[int, int]
     trials: tuple[int, int]
@@ -53,7 +54,7 @@ class Counts(Evidence):
         }
 
     def complement(self) -> "Counts":
-        """The opposite event with the inputs swapped. It rests on the same two limits."""
+        """The opposite event with the inputs swapped."""
         (x, y), (n, m) = self.hits, self.trials
         return Counts(hits=(m - y, n - x), trials=(m, n), alpha=self.alpha)
 
@@ -61,6 +62,62 @@ class Counts(Evidence):
         (x, y), (n, m) = self.hits, self.trials
         on_d = f"{x:,} of {n:,} runs on D ({100 * x / n:.3g}%)"
         return f"{on_d}, {y:,} of {m:,} on D′ ({100 * y / m:.3g}%)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairedCounts(Counts):
+    """Of runs that share their random numbers in pairs. The event held on `both` sides of some.
+
+    Let u be the chance that it holds at all. Given the number of such pairs, those in which it
+    holds only on D are binomial with some rate β, and only on D′ with γ, whatever the joint law.
+    Then p = u(1 − γ) and q = u(1 − β). docs/method.md has the proof.
+    """
+
+    method = "paired"
+    complement_is_certified = False
+
+    both: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        (x, y), (n, m) = self.hits, self.trials
+        if n != m or not max(x + y - n, 0) <= self.both <= min(x, y):
+            raise ValueError(f"impossible pairs: {self.hits} of {self.trials}, {self.both} on both")
+
+    @property
+    def only(self) -> tuple[int, int]:
+        """The pairs in which it held only on D, and only on D′."""
+        return self.hits[0] - self.both, self.hits[1] - self.both
+
+    @property
+    def either(self) -> int:
+        return sum(self.hits) - self.both
+
+    @cached_property
+    def limits(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The lower limits of (u, β, γ), then the upper. One of each holds, all three together."""
+        each, union = spending.for_paired_limits(self.alpha)
+        hits, given = (self.either, *self.only), max(self.either, 1)
+        alphas = 2 * union, 2 * each, 2 * each
+        low, high = intervals.clopper_pearson(hits, (self.trials[0], given, given), alphas)
+        high[1:] = high[1:] if self.either else 1
+        return tuple(low.tolist()), tuple(high.tolist())
+
+    @cached_property
+    def box(self) -> tuple[float, float]:
+        """For a test that ignores some hits at random, so that u falls to its lower limit.
+
+        That is post-processing, so every claim covers it. Its ratio is that of the event itself.
+        """
+        (union, first, _), (_, _, second) = self.limits
+        return (union * (1 - second), union * (1 - first)) if self.either else (0.0, 1.0)
+
+    def complement(self) -> "PairedCounts":
+        n = self.trials[0]
+        return replace(self, hits=(n - self.hits[1], n - self.hits[0]), both=n - self.either)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}; paired, {self.both:,} on both"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,4 +139,6 @@ class Guesses(Evidence):
         return f"{self.correct:,} of {self.guesses:,} right, among {self.canaries:,} canaries"
 
 
-BY_METHOD: dict[str, type[Evidence]] = {kind.method: kind for kind in (Counts, Guesses)}
+BY_METHOD: dict[str, type[Evidence]] = {
+    kind.method: kind for kind in (Counts, PairedCounts, Guesses)
+}

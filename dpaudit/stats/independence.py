@@ -33,6 +33,22 @@ def overdispersed(hits: np.ndarray, runs: np.ndarray, level: float) -> bool:
     return bool(log_ratios.max() > np.log(log_ratios.size / level))
 
 
+def pairs_overdispersed(only: np.ndarray, runs: np.ndarray, level: float) -> bool:
+    """Whether the gap between the inputs varies between chunks more than their pairs allow.
+
+    `only` has, for each input, chunk and event, the pairs with a hit on that input alone. In a
+    batch, a run may share numbers with other runs than its partner, so these counts may well vary
+    together. Their difference is what a bound rests on. Its variance is at most their sum, which is
+    doubled and padded here so that the χ² quantile holds for few pairs too.
+    """
+    from scipy.special import chdtri
+
+    gaps, shares = only[0] - only[1], runs[:, None] / runs.sum()
+    variance = 2 * shares * only.sum(axis=(0, 1)) + 4
+    statistic = ((gaps - shares * gaps.sum(axis=0)) ** 2 / variance).sum(axis=0)
+    return bool(statistic.max() > chdtri(len(runs), level / len(statistic)))
+
+
 def drifting(values: np.ndarray) -> np.ndarray:
     """For each row of runs in the order drawn, whether high values come in too few streaks.
 

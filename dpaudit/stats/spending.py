@@ -51,6 +51,14 @@ def for_gate_box(alpha: float, witnesses: int) -> float:
     return equally(alpha, 2 * witnesses)
 
 
+def for_paired_limits(alpha: float) -> tuple[float, float]:
+    """For each of the two limits on discordant pairs, and for that on all pairs with a hit.
+
+    The last moves no ratio. Stored bounds rest on these shares, so they belong to the format.
+    """
+    return 0.48 * alpha, 0.04 * alpha
+
+
 def for_interim_look(alpha: float) -> float:
     return alpha * _INTERIM_LOOK
 

@@ -1,7 +1,7 @@
 """A request for runs, and the counts that come back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from dpaudit.privacy.inputs import Input
 
 LEAST_CHUNKS = 16
 _HEAD = 64
+_BLOCK_CHUNK = 2**16
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,29 @@ class Ladder:
 
 @dataclass(frozen=True)
 class Request:
-    """Fresh runs on one input, counted on each ladder. `keep` returns the outputs too."""
+    """Runs on one input, counted on each ladder. `keep` returns the outputs too.
+
+    They are fresh, unless they name a `block`: that has the same random numbers on every input, so
+    it can choose an event and never certify one. A `partner` makes as many runs, paired with these.
+    """
 
     input: Input
     runs: int
     ladders: tuple[Ladder, ...] = ()
     keep: bool = False
     certifies: bool = False
+    block: int | None = None
+    partner: Input | None = None
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return (self.input,) if self.partner is None else (self.input, self.partner)
 
     def chunk_sizes(self) -> list[int]:
         """A function of the request alone, so that the number of workers changes no result."""
+        if self.block is not None:  # so that the start of a block is the same at any size
+            whole, rest = divmod(self.runs, _BLOCK_CHUNK)
+            return [_BLOCK_CHUNK] * whole + [rest] * (rest > 0)
         if self.certifies:  # enough chunks to see whether they agree (guarantee 3)
             count = max(LEAST_CHUNKS, min(self.runs // 1024, 64), min(self.runs // 2**17, 256))
         else:
@@ -66,7 +80,9 @@ class Tally:
     head: str = ""  # a digest of the first few outputs, if they differ from each other
     varied: bool = False  # whether any output differed from the first
     width: int = 0  # columns in an output
-    drew: bool = False  # whether the mechanism took numbers from any generator that we seed
+    drew: list[str] | None = None  # those of our generators that the mechanism used, if known
+    partner: "Tally | None" = None  # of the paired runs on the other input
+    both: list[np.ndarray] = field(default_factory=list)  # like `hits`, on both inputs at once
     seconds: float = 0.0
     used: list[Use] = field(default_factory=list, repr=False)  # noted only for a checkpoint
     _kept: list[Outputs] = field(default_factory=list, repr=False)
@@ -75,9 +91,18 @@ class Tally:
     def empty(cls, ladders: Sequence[Ladder]) -> "Tally":
         return cls([np.zeros(len(ladder.thresholds), np.int64) for ladder in ladders])
 
-    def add(self, outputs: Outputs, ladders: Sequence[Ladder], keep: bool) -> None:
-        for hits, ladder in zip(self.hits, ladders, strict=True):
-            hits += count_at_least(ladder.score(outputs), np.array(ladder.thresholds))
+    @classmethod
+    def empty_pair(cls, ladders: Sequence[Ladder]) -> "Tally":
+        return replace(cls.empty(ladders), partner=cls.empty(ladders), both=cls.empty(ladders).hits)
+
+    @property
+    def sides(self) -> tuple["Tally", ...]:
+        return (self,) if self.partner is None else (self, self.partner)
+
+    def add(self, outputs: Outputs, ladders: Sequence[Ladder], keep: bool) -> list[np.ndarray]:
+        """Gives each ladder's scores."""
+        scores = [ladder.score(outputs) for ladder in ladders]
+        _count(self.hits, scores, ladders)
         if not self.runs:
             self.first = outputs.digest()
             self.varied = bool(outputs.select(slice(_HEAD)).unlike_first().any())
@@ -88,8 +113,18 @@ class Tally:
         self.width = max(self.width, len(outputs.names), outputs.bulk)
         if keep:
             self._kept.append(outputs.owning())
+        return scores
+
+    def add_both(self, scores: Sequence[list[np.ndarray]], ladders: Sequence[Ladder]) -> None:
+        """From what `add` gave on each side."""
+        _count(self.both, list(map(np.minimum, *scores)), ladders)
 
     def finish(self) -> "Tally":
         if self._kept:
             self.outputs, self._kept = concatenate(self._kept), []
         return self
+
+
+def _count(totals: list[np.ndarray], scores: list[np.ndarray], ladders: Sequence[Ladder]) -> None:
+    for total, its, ladder in zip(totals, scores, ladders, strict=True):
+        total += count_at_least(its, np.array(ladder.thresholds))

@@ -40,6 +40,15 @@ class Witness:
         return self.counts.trials
 
     @property
+    def method(self) -> str:
+        return self.evidence.method
+
+    @property
+    def both(self) -> int | None:
+        """If its runs were paired, the pairs in which the event held on both inputs."""
+        return getattr(self.evidence, "both", None)
+
+    @property
     def alpha(self) -> float:
         return self.counts.alpha
 
@@ -48,7 +57,7 @@ class Witness:
         return {each.name: getattr(self, each.name) for each in fields(Witness)} | changes
 
     def turned(self) -> "Witness":
-        """The opposite event with the inputs swapped, which rests on the same limits."""
+        """The opposite event with the inputs swapped."""
         assert self.pair is not None and self.event is not None
         return replace(
             Witness(**self.as_fields()),

@@ -40,7 +40,8 @@ class ChunkFailed(Exception):
                 f"A call of the mechanism took longer than the timeout of {limit:.3g} seconds. "
                 "If it is only slow, give a longer --timeout."
             )
-        shown = "" if subject.sensitive else f"The input was {plain.show(self.chunk.input.data)}."
+        inputs = " or ".join(plain.show(each.data) for each in self.chunk.inputs)
+        shown = "" if subject.sensitive else f"The input was {inputs}."
         return type(fault)(message, f"{shown}\n{fault.detail}".strip())
 
 

@@ -41,6 +41,7 @@ _SAFE_PATH = "PYTHONSAFEPATH"
 _STARTING = threading.Lock()  # the environment belongs to the whole process
 _loaded: dict[str, Caller] = {}
 _watcher = Watcher()
+_initialized = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -225,6 +226,7 @@ def _initialize(stderr: str, parent: int, safe_path: str, mark: Mark) -> None:
     os.dup2(os.open(stderr, os.O_WRONLY | os.O_APPEND), 2)
     _remove(stderr)  # what the mechanism writes there must not outlast a kill
     mark.set_limit()
+    _initialized.set()
     faulthandler.enable(2, all_threads=False)
     threading.Thread(target=_exit_with, args=(psutil.Process(parent), mark), daemon=True).start()
 
@@ -240,6 +242,11 @@ def _exit_with(parent: psutil.Process, mark: Mark) -> None:
 def _run_task(task: Callable[..., Any], *arguments: Any) -> Any:
     os.ftruncate(2, 0)  # only the last task's stderr can explain a crash
     return task(*arguments)
+
+
+def in_a_worker() -> bool:
+    """Whether this process is one of dpaudit's own, and not the caller's."""
+    return _initialized.is_set()
 
 
 def usable_cores() -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpaudit.outputs.events import HUGE, Score
+from dpaudit.outputs.events import HUGE, Score, count_at_least
 from dpaudit.outputs.features import Derived, Operation
 from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster, Forecast, ThresholdCounts
@@ -46,7 +46,11 @@ def candidate(learned: Learned, forecaster: BoundForecaster, stretch: int) -> Ca
     if not len(thresholds):
         return None
     hits = [len(side) - np.searchsorted(side, thresholds) for side in (first, second)]
-    counts = ThresholdCounts.counted(hits, (len(first), len(second))).unstretched(stretch)
+    if forecaster.paired:
+        both = count_at_least(np.minimum(*learned.values), thresholds)
+        counts = ThresholdCounts.paired(hits, both, len(first), stretch).unstretched(stretch)
+    else:
+        counts = ThresholdCounts.counted(hits, (len(first), len(second))).unstretched(stretch)
     return Candidate(
         learned.score, thresholds, counts, forecaster(counts), learned.merit, learned.tolerance
     )
@@ -219,9 +223,8 @@ def _together(table: FeatureMatrix, other: FeatureMatrix | None) -> FeatureMatri
     if other is None:
         return table
     first, second = (np.concatenate(sides) for sides in zip(table.sides, other.sides, strict=True))
-    return FeatureMatrix(
-        table.features + other.features, (first, second), table.tolerances + other.tolerances
-    )
+    features, tolerances = table.features + other.features, table.tolerances + other.tolerances
+    return FeatureMatrix(features, (first, second), tolerances, table.paired)
 
 
 def on_bits(study: Study, forecaster: BoundForecaster) -> list[Candidate]:
@@ -232,7 +235,7 @@ def on_bits(study: Study, forecaster: BoundForecaster) -> list[Candidate]:
 
 def _bit_learners(study: Study, floats: FeatureMatrix) -> Scores:
     def exact(table: FeatureMatrix) -> FeatureMatrix:
-        return FeatureMatrix(table.features, table.sides, [EXACT] * len(table))
+        return FeatureMatrix(table.features, table.sides, [EXACT] * len(table), table.paired)
 
     low_bits = exact(study.derive([Derived("low-bit", (str(f),)) for f in floats.features]))
     low_bits = low_bits.shortlist(policy.SHORTLIST)

@@ -98,12 +98,44 @@ def _tidy(ends: np.ndarray) -> np.ndarray:
     return np.round(ends * scale) / scale + 0.0
 
 
+def _clipped(table: FeatureMatrix, window: np.ndarray) -> Sides:
+    lows, highs, fills = window[:, :, None]
+    first, second = (np.clip(side, lows, highs) for side in table.training(table.sides))
+    for side in (first, second):
+        np.copyto(side, fills, where=np.isnan(side))
+    return first, second
+
+
+def _evened(spread: np.ndarray, runs: int) -> np.ndarray:
+    """Spreads from few runs, shrunk toward each other by James and Stein's rule on their logs."""
+    logs = np.log(spread)
+    middle = np.median(logs)
+    kept = max(1 - 0.7 / max(runs - 1, 1) / (logs.var() + 1e-300), 0)
+    return np.exp(middle + kept * (logs - middle))
+
+
+def paired_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
+    """Sums in the direction of the paired difference. Additive noise cancels in it, so that a few
+    runs give the weights of any number of features."""
+    whole, *narrow = windows(table, stretch)
+    first, second = _clipped(table, whole)
+    gap, spread, _ = _moments((first, second))
+    runs = first.shape[1]
+    error = (first - second).std(axis=1) / np.sqrt(runs) + 1e-9 * spread
+    shift, spread = posterior_means(gap / error) * error, _evened(spread, runs)
+    # So few runs do not span a feature's range.
+    whole[:2] += np.array([[-1], [1]]) * (whole[1] - whole[0]) * (runs < policy.FEW_RUNS)
+    yield from linear_score(table, whole, shift / spread**2, policy.MERIT_PLAIN_SUM)
+    for window in narrow:  # the log-likelihood ratio of Laplace noise
+        weights = np.sign(shift) / spread * (np.abs(shift) > 0.05 * np.abs(shift).max())
+        yield from linear_score(table, window, weights, policy.MERIT_PLAIN_SUM)
+
+
 def clipped_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
+    if table.paired:
+        yield from paired_sums(table, stretch)
     for number, window in enumerate(windows(table, stretch)):
-        lows, highs, fills = window[:, :, None]
-        first, second = (np.clip(side, lows, highs) for side in table.training(table.sides))
-        for side in (first, second):
-            np.copyto(side, fills, where=np.isnan(side))
+        first, second = _clipped(table, window)
         gap, spread, centred = _moments((first, second))
         z = gap / spread / np.sqrt(1 / first.shape[1] + 1 / second.shape[1])
         effects = posterior_means(z)
@@ -128,7 +160,8 @@ def additive(table: FeatureMatrix) -> Iterator[Learned]:
     rows = np.flatnonzero(table.strength > max(1, table.strength.max() / 50))
     if len(rows) < 2:
         return
-    heights = [log_ratios(table.counts[0, row], table.counts[1, row], table.splits) for row in rows]
+    first, second = table.counts
+    heights = [log_ratios(first[i], second[i], table.splits, table.gains_of(int(i))) for i in rows]
 
     def looked_up(bins: np.ndarray) -> np.ndarray:
         return np.array([h.take(bins[row]) for h, row in zip(heights, rows, strict=True)])
@@ -174,8 +207,12 @@ def patterns(table: FeatureMatrix) -> Iterator[Learned]:
     training = np.concatenate(table.training(keys))
     known = np.unique(training)
     cell_of = np.searchsorted(known, training)
-    counts = [np.bincount(c, minlength=len(known)) for c in np.split(cell_of, table.splits[:1])]
-    heights = np.array(rounded(log_ratios(counts[0], counts[1], table.splits)))
+    sides = np.split(cell_of, table.splits[:1])
+    counts, gains = (
+        [np.bincount(c, minlength=len(known)) for c in sides],
+        table.gains(sides, len(known)),
+    )
+    heights = np.array(rounded(log_ratios(counts[0], counts[1], table.splits, gains)))
     kept = np.argsort(-np.abs(heights) * (counts[0] + counts[1]), kind="stable")[:_MOST_CELLS]
     example = np.empty(len(known), int)
     example[cell_of] = np.arange(len(cell_of))

@@ -6,6 +6,7 @@ import numpy as np
 
 from dpaudit.outputs.events import HUGE, Linear, Steps, bin_of
 from dpaudit.outputs.features import Derived, Feature, is_textual
+from dpaudit.privacy.bounds import Numbers
 from dpaudit.search import policy
 from dpaudit.search.forecast import shrunk_log_ratio
 from dpaudit.search.learners.cuts import EXACT, Tolerance, bin_edges, cuts_at, distinct_ranks
@@ -23,14 +24,17 @@ def threshold(feature: Feature, values: Sides, tolerance: Tolerance, merit: floa
     return Learned(score, (first, second), tolerance, merit)
 
 
-def log_ratios(first: np.ndarray, second: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
-    """For each cell of two histograms, shrunk by empirical Bayes."""
+def log_ratios(
+    first: np.ndarray, second: np.ndarray, sizes: tuple[int, ...], gains: Numbers = 1.0
+) -> np.ndarray:
+    """For each cell of two histograms, shrunk by empirical Bayes. See `FeatureMatrix.gains`."""
     p, q = first / sizes[0], second / sizes[1]
-    trials = np.array(sizes, dtype=float)
+    trials = np.array(sizes, dtype=float)[:, None] * gains
     total = first + second
     chi_squared = ((p - q) ** 2 * sizes[0] * sizes[1] / np.maximum(total, 1)).sum()
-    excess = max(chi_squared - np.count_nonzero(total), 1.0)
-    scale = np.sqrt(excess * (1 / trials).sum()) * 2
+    by_chance = (total > 0) / gains
+    excess = max(chi_squared - by_chance.sum(), by_chance.max(), 1e-9)
+    scale = np.sqrt(excess * (1 / sizes[0] + 1 / sizes[1])) * 2
     return shrunk_log_ratio(p, q, trials, scale) - shrunk_log_ratio(q, p, trials[::-1], scale)
 
 
@@ -61,12 +65,14 @@ def categories(table: FeatureMatrix, row: int, merit: float) -> Learned:
         edges = bin_edges(training, bins, table.tolerances[row])
     cells = [bin_of(side, edges) for side in values]
     counts = [np.bincount(side, minlength=len(edges) + 2) for side in table.training(cells)]
+    gains = table.gains(cells, len(edges) + 2)
     if is_textual(table.features[row]):
         lows = np.concatenate([[np.nan, -1], edges])
         other = np.flatnonzero(~np.isin(lows, training))[1:]
         for side in counts:
             side[other] = side[other].sum()
-    heights = rounded(log_ratios(counts[0], counts[1], table.splits))
+        gains[other] = 1
+    heights = rounded(log_ratios(counts[0], counts[1], table.splits, gains))
     score = Steps((table.features[row],), (tuple(edges.tolist()),), (heights,))
     first, second = (np.take(heights, side) for side in table.held_out(cells))
     return Learned(score, (first, second), merit=merit)

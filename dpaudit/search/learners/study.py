@@ -31,8 +31,13 @@ class FeatureMatrix:
     """Features of both samples: `sides[i]` has a row for each feature and a column for each run."""
 
     def __init__(
-        self, features: Sequence[Feature], sides: Sides, tolerances: Sequence[Tolerance]
+        self,
+        features: Sequence[Feature],
+        sides: Sides,
+        tolerances: Sequence[Tolerance],
+        paired: bool = False,
     ) -> None:
+        self.paired = paired  # whether both sides' run i has the same random numbers
         self.features, self.sides, self.tolerances = tuple(features), sides, list(tolerances)
         self.splits = tuple(max(1, int(side.shape[1] * policy.TRAINING_SHARE)) for side in sides)
 
@@ -43,9 +48,8 @@ class FeatureMatrix:
         if list(rows) == list(range(len(self))):
             return self
         sides = self.sides[0][rows], self.sides[1][rows]
-        table = FeatureMatrix(
-            [self.features[i] for i in rows], sides, [self.tolerances[i] for i in rows]
-        )
+        features, tolerances = [self.features[i] for i in rows], [self.tolerances[i] for i in rows]
+        table = FeatureMatrix(features, sides, tolerances, self.paired)
         if "strength" in vars(self):  # binned already
             table.edges, table.strength = [self.edges[i] for i in rows], self.strength[rows]
             table.bins = self.bins[0][rows], self.bins[1][rows]
@@ -83,6 +87,20 @@ class FeatureMatrix:
         sides = self.training(self.bins)
         return np.array([[np.bincount(row, minlength=most) for row in side] for side in sides])
 
+    def gains(self, cells: Sequence[np.ndarray], count: int) -> np.ndarray:
+        """For each cell, the independent training runs that a paired one is worth."""
+        if not self.paired:
+            return np.ones(count)
+        first, second = self.training(cells)
+        x, y, both = (
+            np.bincount(each, minlength=count) for each in (first, second, first[first == second])
+        )
+        return np.maximum((x + y - 2 * x * y / len(first)) / (x + y - 2 * both + 1), 1)
+
+    def gains_of(self, row: int) -> np.ndarray:
+        """For the bins of one feature."""
+        return self.gains([side[row] for side in self.bins], self.counts.shape[2])
+
     @cached_property
     def strength(self) -> np.ndarray:
         """How clearly each feature tells the sides apart, in its bins or at its extremes."""
@@ -94,7 +112,19 @@ class FeatureMatrix:
             for past, extreme in ((np.greater, np.fmax), (np.less, np.fmin))
         ]
         # By chance, k runs lie beyond all of the other side's with probability at most 2⁻ᵏ.
-        return np.maximum(contrast(self.counts[0], self.counts[1]), np.max(beyond, axis=0) - 8)
+        strength = np.maximum(contrast(self.counts[0], self.counts[1]), np.max(beyond, axis=0) - 8)
+        return np.maximum(strength, self._paired_strength()) if self.paired else strength
+
+    def _paired_strength(self) -> np.ndarray:
+        """By the pairs whose bins differ: do more rise than fall, or enter a bin than leave?"""
+        first, second = self.training(self.bins)
+        signs = (_z_squared(first > second, first < second, paired=True) - 1) / np.sqrt(2)
+        moved, most = first != second, self.counts.shape[2]
+        left, entered = (
+            np.array([np.bincount(row[its], minlength=most) for row, its in zip(side, moved)])  # noqa: B905
+            for side in (first, second)
+        )
+        return np.fmax(signs, contrast(left, entered))
 
     @cached_property
     def sharpness(self) -> np.ndarray:
@@ -111,16 +141,18 @@ class FeatureMatrix:
         last = ordered.shape[1] - 1
         cuts = ordered[:, [last // 10, last // 2, last - last // 10]]
         first, second = self.training(self.sides)
-        counts = _z_squared(np.isnan(first), np.isnan(second))
+        counts = _z_squared(np.isnan(first), np.isnan(second), self.paired)
         for cut in cuts.T[:, :, None]:
-            counts += _z_squared(first > cut, second > cut)
-        counts += _z_squared(first < cuts[:, :1], second < cuts[:, :1])
+            counts += _z_squared(first > cut, second > cut, self.paired)
+        counts += _z_squared(first < cuts[:, :1], second < cuts[:, :1], self.paired)
         return self.rows(np.sort(np.argsort(-counts, kind="stable")[:most]))
 
 
-def _z_squared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _z_squared(first: np.ndarray, second: np.ndarray, paired: bool) -> np.ndarray:
     n, m = first.shape[1], second.shape[1]
     x, y = np.count_nonzero(first, axis=1), np.count_nonzero(second, axis=1)
+    if paired:  # McNemar's test
+        return (x - y) ** 2 / np.maximum(np.count_nonzero(first != second, axis=1), 1)
     pooled = (x + y) / (n + m)
     return (x / n - y / m) ** 2 / ((pooled * (1 - pooled) + 1e-12) * (1 / n + 1 / m))
 
@@ -143,11 +175,23 @@ class Study:
     """The columns that vary within or between two samples, and features derived from them."""
 
     def __init__(
-        self, samples: tuple[Outputs, Outputs], stretch: int, ignored: Collection[str], scale: float
+        self,
+        samples: tuple[Outputs, Outputs],
+        stretch: int,
+        ignored: Collection[str],
+        scale: float,
+        paired: bool = False,
     ) -> None:
         """`scale` is the size of the numbers in the inputs, whose rounding an output may carry."""
-        self.samples, self.stretch, self.scale = samples, stretch, scale
         first, second = samples
+        if paired:
+            first, second = first.select(slice(second.size)), second.select(slice(first.size))
+        self.samples, self.stretch, self.scale, self.paired = (
+            (first, second),
+            stretch,
+            scale,
+            paired,
+        )
         unequal = (
             name
             for name in {**first.constants, **second.constants}
@@ -166,7 +210,7 @@ class Study:
         signed = np.logical_or.reduce(np.hstack(zeros), axis=1)
         kept = np.flatnonzero(varies | signed)
         self._signed = signed[kept]
-        varying = FeatureMatrix(names, sides, [EXACT] * len(names)).rows(kept)
+        varying = FeatureMatrix(names, sides, [EXACT] * len(names), paired).rows(kept)
         varying.tolerances = tolerances_of(varying.sides, varying.subsample, scale)
         self._varying, self._tolerances = varying, as_array(varying.tolerances)
         self._row_of = dict(zip(varying.features, itertools.count()))
@@ -209,4 +253,5 @@ class Study:
             parents = self._tolerances[list(map(self._row_of.__getitem__, columns))]
             tolerances[columns] = Tolerance(float(parents[:, 0].max()), sum(parents[:, 1].tolist()))
         first, second = (compute(tuple(features), sample) for sample in self.samples)
-        return FeatureMatrix(features, (first, second), [tolerances[f.columns] for f in features])
+        each = [tolerances[feature.columns] for feature in features]
+        return FeatureMatrix(features, (first, second), each, self.paired)

@@ -53,11 +53,10 @@ def tree(table: FeatureMatrix) -> Iterator[Learned]:
     model = DecisionTreeClassifier(
         criterion="entropy", max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0
     ).fit(examples, labels)
-    first, second = (
-        np.bincount(model.apply(side.T.astype(np.float32)), minlength=model.tree_.node_count)
-        for side in table.training(table.bins)
-    )
-    heights = rounded(log_ratios(first, second, table.splits))
+    nodes = model.tree_.node_count
+    cells = [model.apply(side.T.astype(np.float32)) for side in table.training(table.bins)]
+    first, second = (np.bincount(side, minlength=nodes) for side in cells)
+    heights = rounded(log_ratios(first, second, table.splits, table.gains(cells, nodes)))
     rules = [Rule(path, heights[leaf]) for leaf, path in _leaves(model.tree_, table).items()]
     yield from _learned(table, rules, 1, merit=policy.MERIT_FITTED)
 
