@@ -72,7 +72,8 @@ def conclude(rounds: Rounds) -> Result:
         reason or (effort and _why_empty(rounds, summary, effort)),
         runs=source.drawn,
         detectable=power.detectable(spec.claim, effort) if effort else power.Detectable(),
-        repeatable=source.repeatable and not (here_only or source.clock.has_cut),
+        repeatable=source.repeatable
+        and not (here_only or source.clock.has_cut or rounds.rests_on_timing),
         searched=summary.kinds,
         history=_history(certified, spec.claim),
         pairs_tried=_pairs_tried(summary, best, spec.sensitive),

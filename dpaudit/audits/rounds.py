@@ -2,6 +2,7 @@
 from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from scipy.special import ndtri
 
@@ -37,6 +38,7 @@ class Rounds:
         self.race = Race(space, forecaster, spec.seed, bits=bits, threads=threads)
         self.raised = self._seen = 0
         self.first_error = ""
+        self.rests_on_timing = False  # whether the machine's speed decided which pairs were tried
 
     @property
     def left(self) -> int:
@@ -90,10 +92,10 @@ class Rounds:
         self._note(Request(data, runs, keep=True), [tally])
         return tally
 
-    def draw(self, requests: Sequence[Request]) -> list[list[Tally]]:
+    def draw(self, requests: Sequence[Request], *, for_race: bool = True) -> list[list[Tally]]:
         tallies = self.certifier.draw(requests)
         for request, chunks in zip(requests, tallies, strict=True):
-            self._note(request, chunks)
+            self._note(request if for_race else replace(request, keep=False), chunks)
         enough = self.source.drawn > self.budget.portion(policy.ALL_RAISED_SHARE)
         if self.share_raised == 1 and (enough or self.violated):
             raise Fault("The mechanism raised an exception on every run.", self.first_error)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from dpaudit.audits.early_stopping import EarlyStopping
+from dpaudit.audits.probing import probe
 from dpaudit.audits.rounds import Rounds
 from dpaudit.audits.shortfalls import unread_parts
 from dpaudit.errors import Unreadable
@@ -73,6 +74,8 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
     at_best = planned._replace(searched=budget.runs / 4)
     short = clock.seconds is not None and not power.suffices(rounds.spec.claim, at_best)
     race.is_late = clock.first_look_is_over if short else clock.search_is_over
+    if race.paired and not short:
+        probe(rounds)
     for number, step in enumerate(strategy.search(race, budget.portion)):
         learn_from(step, look=True)
         race.is_late = clock.search_is_over

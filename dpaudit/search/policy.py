@@ -25,6 +25,18 @@ THRESHOLDS = 49  # tried for each score
 UNSEEN_DISCORDANT = 0.75  # pairs that are assumed to differ each way, beside those that did
 LEAST_GAIN = 1.2  # in independent runs for each paired one, below which runs are not paired
 
+# Probing, which ranks many pairs by a few paired runs before the race.
+PROBING_SHARE = 0.06  # of the budget, at most
+LEAST_PROBING = 200  # runs, without which there is none
+PROBED_INPUTS = 2  # times the square root of its runs, and the space's ruggedness
+PROBE_RUNS = 4, 64  # the fewest and the most on each input
+PROBE_SHARES = 0.12, 0.3, 0.2  # for the usual pairs, for paths, and after the climb
+PATHS_AT_ONCE, CLIMBERS, PROBE_WINNERS, SHRINKING_STEPS = 3, 5, 3, 12
+EXPLORED = 0.6  # the share of random pairs in the climb's first generation
+PATH_CELLS = 100, 2e6, 10  # for each run of the budget, up to a total, and for each run beyond it
+LONGEST_PATH, CELLS_A_RECORD = 10**5, 400  # records; cells that the paths need for each of them
+LARGE_PAIR, LARGE_PAIR_LEAD = 1100, 1.3  # records from which a pair must lead the others so far
+
 # Pairs in the race. Numbers to keep and to add are fractions of the number screened.
 SCREENING_GROWTH, MOST_SCREENED = 0.4, 72  # pairs screened, as a power of the round's runs
 EVEN_SHARE = 0.2  # of a round, spread evenly; the rest goes to the inputs with the fewest runs

@@ -88,6 +88,7 @@ class Race:
         self.space, self.forecaster = space, forecaster
         self.arms: list[Arm] = []
         self.eliminated: list[Arm] = []
+        self.probed: set[frozenset[Input]] = set()  # pairs that were tried before the race
         self.samples: dict[Input, Outputs] = {}
         self.width = 1
         self.drifting: dict[str, None] = {}  # columns that depend on when a run was made

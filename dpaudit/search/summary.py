@@ -19,6 +19,7 @@ class Tried(NamedTuple):
 class Summary:
     chosen: tuple[Proposal, ...]  # the best event on values, then those of the other kinds
     tried: tuple[Tried, ...]  # the least leaky first
+    pair_count: int  # of all that were tried, those that were only probed too
     remaining: tuple[Pair, ...]  # in the race at its end
     kinds: tuple[Kind, ...]  # that were searched
     required: int  # pairs that must be tried before a pass
@@ -29,10 +30,6 @@ class Summary:
     drifting: tuple[str, ...]  # columns that depend on when a run was made
     unread: Mapping[str, str]  # parts of the output that have no columns, and why
     only_rounding: bool  # whether all that varied is floats' low bits
-
-    @property
-    def pair_count(self) -> int:
-        return len({frozenset(each.pair.inputs) for each in self.tried})
 
 
 def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0) -> Summary:
@@ -48,6 +45,7 @@ def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0)
     return Summary(
         chosen=chosen,
         tried=tuple(tried),
+        pair_count=len(race.probed | {frozenset(each.pair.inputs) for each in tried}),
         remaining=tuple(arm.option.pair for arm in race.arms),
         kinds=tuple(kind for kind in KINDS if kind in kinds),
         required=race.space.required,

@@ -3,35 +3,37 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from dpaudit.privacy.inputs import LARGE, Input, LargeArray, Pair
 from dpaudit.privacy.neighbors import Dataset
-from dpaudit.search.pairs import landmarks
+from dpaudit.search.pairs import dataset_plans, landmarks
+from dpaudit.search.pairs.dataset_plans import Plan
 from dpaudit.search.pairs.shared_records import Record, SharedRecords
-from dpaudit.search.pairs.spaces import Option, Space, Stretched, by_priority, diagonally, in_turn
+from dpaudit.search.pairs.spaces import (
+    Option,
+    Path,
+    Space,
+    Stretched,
+    by_priority,
+    diagonally,
+    in_turn,
+)
 
 _SHARED_SIZES = (1, 10, 0, 2, 100, 999, 4)
 _MOST_SHARED = 999
+_PATH_LENGTHS = (100,)
 _PLACES = {1: 0.5, 3: 0.0}  # of the changed record, for some ways to fill a dataset
 
 
-class Plan(NamedTuple):
-    """Both datasets hold `shared`. One also holds `new`, and the other `old` if there is one."""
-
-    shared: SharedRecords
-    old: Record | None
-    new: Record
-    place: float = 1.0  # where among the shared records, from 0 for first to 1 for last
-
-
 class Datasets(Space):
+    ruggedness = 6.0
+
     def __init__(self, relation: Dataset) -> None:
         self.relation, self.domains = relation, relation.record
         self.replaces = bool(relation.replaces)
-        least = max((relation.size or relation.min_size or 0) - self.replaces, 0)
+        self._least = least = max((relation.size or relation.min_size or 0) - self.replaces, 0)
         sizes = dict.fromkeys([least or 1, *_SHARED_SIZES, least])
         self.sizes = [size for size in sizes if relation.allows_size(size + self.replaces)]
         self.records = self._records()
@@ -61,8 +63,7 @@ class Datasets(Space):
         return self._spreads[size]
 
     def _shared(self, records: list[Record], size: int | None = None) -> SharedRecords:
-        size = len(records) if size is None else size
-        return SharedRecords(self.relation, self.relation.array(records[:size]), size)
+        return SharedRecords.of(self.relation, records, size)
 
     def _cycles(self, avoiding: Record) -> list[list[Record] | None]:
         """Ways to fill a dataset: all alike, varied, and without the new record's categories.
@@ -142,52 +143,102 @@ class Datasets(Space):
         digits = landmarks.digits(itertools.chain(*distinct))
         return Option(pair, plan, plan.shared.size + digits + (plan.place < 1))
 
-    def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
-        plan = option.plan
-        assert isinstance(plan, Plan)
-        altered = self._altered(plan, rng)
-        plans = in_turn(altered, self._resized(plan), altered)
+    def _allowed(self, plans: Iterable[Plan], most: int) -> Iterator[Option]:
         return (
-            self._option(each)
-            for each in plans
-            if self.relation.allows_size(each.shared.size + self.replaces)
-            and each.shared.size <= max(_MOST_SHARED, plan.shared.size)
-            and repr(each.old) != repr(each.new)
+            self._option(plan)
+            for plan in plans
+            if self.relation.allows_size(plan.shared.size + self.replaces)
+            and plan.shared.size <= max(_MOST_SHARED, most)
+            and repr(plan.old) != repr(plan.new)
         )
 
-    def _resized(self, plan: Plan) -> Iterator[Plan]:
-        size = plan.shared.size
-        if size > LARGE:  # only a declared size is so large, and it is the least allowed
-            return iter([plan._replace(shared=self._shared(plan.shared.head[:1], size))])
-        shared = list(itertools.islice(itertools.cycle(plan.shared.head), size))
-        distinct = list(dict.fromkeys(shared))
-        smaller = [distinct[:1], shared[::2], shared[:1] * size, distinct, shared[:-1], []]
-        larger = [shared * 3, [*shared, plan.new], shared + shared[:1], shared * 10]
-        return (plan._replace(shared=self._shared(each)) for each in in_turn(smaller, larger))
+    def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
+        plan: Plan = option.plan
+        records = plan.records
+        larger = map(plan.sharing, [records * 3, [*records, plan.new], records * 10])
+        resized = in_turn(self.simpler(option), self._allowed(larger, 0))
+        altered = iter(self.mutations(option, rng))
+        return in_turn(self._allowed(self._at_ends(plan, rng), plan.shared.size), resized, altered)
 
-    def _altered(self, plan: Plan, rng: np.random.Generator) -> Iterator[Plan]:
-        def changed(record: Record) -> Record:
-            field = rng.integers(len(record))
-            value = landmarks.any_of(self.domains[field], rng)
-            return (*record[:field], value, *record[field + 1 :])
-
+    def _at_ends(self, plan: Plan, rng: np.random.Generator) -> Iterator[Plan]:
         yield from (plan._replace(place=place) for place in (0.5, 0.0, 1.0))
-        ends = [
-            (field, value)
-            for field in rng.permutation(len(self.domains))[:8]
-            for value in landmarks.ordinary(self.domains[field])[:2]
-        ]
-        for field, value in ends:
-            yield plan._replace(new=(*plan.new[:field], value, *plan.new[field + 1 :]))
-            if plan.old:
-                yield plan._replace(old=(*plan.old[:field], value, *plan.old[field + 1 :]))
-        for _ in range(48):
-            yield plan._replace(new=changed(plan.new))
-            if plan.old:
-                yield plan._replace(old=changed(plan.old))
-            if plan.shared.size:
-                before = plan.shared.record(int(rng.integers(plan.shared.size)))
-                yield plan._replace(shared=plan.shared.replacing(before, changed(before)))
+        for field in rng.permutation(len(self.domains))[:8]:
+            for value in landmarks.ordinary(self.domains[field])[:2]:
+                yield plan._replace(new=(*plan.new[:field], value, *plan.new[field + 1 :]))
+                if plan.old:
+                    yield plan._replace(old=(*plan.old[:field], value, *plan.old[field + 1 :]))
+
+    def mutations(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
+        plans = (dataset_plans.mutated(option.plan, rng) for _ in range(64))
+        return self._allowed(plans, option.plan.shared.size)
+
+    def simpler(self, option: Option) -> Iterable[Option]:
+        return self._allowed(dataset_plans.simpler(option.plan), option.plan.shared.size)
+
+    def at_random(self, rng: np.random.Generator) -> Option | None:
+        size = self._least + (0 if self.relation.size else int(2 ** (1 + 6 * rng.random() ** 3)))
+        return next(self._allowed([dataset_plans.at_random(self.relation, size, rng)], size), None)
+
+    def paths(self, largest: int) -> Iterator[Path]:
+        """A dataset grows, or turns from one kind of record into another."""
+        low, high = self.records[0], self.records[1 % len(self.records)]
+        spans = [0] if self.relation.size else [*_PATH_LENGTHS, largest]
+        cycles = [[high], [low], [low, high], *([each] for each in self.records[2:5])]
+        for (cycle, number), span in diagonally([(c, n) for n, c in enumerate(cycles)], spans):
+            size, other = self._least + span, low if cycle[-1] != low else high
+            if span:
+                yield self._growing([], cycle, size)
+            if self.replaces and size and number != 1 and len(cycle) == 1:
+                yield self._turning(other, cycle[0], size + 1)
+            elif span and len(cycle) == 1:  # one kind overtakes the other
+                yield self._growing([other] * (self._least + span // 3), cycle, size)
+
+    def _growing(self, first: list[Record], cycle: list[Record], most: int) -> Path:
+        least = max(self._least + self.replaces, len(first), 1)
+        rest = self._shared(cycle, most + 2).array()
+        whole = np.concatenate([self.relation.array(first), rest]) if first else rest
+
+        def shared(size: int) -> SharedRecords:
+            return (
+                SharedRecords(self.relation, whole[:size], size)
+                if first
+                else self._shared(cycle, size)
+            )
+
+        def options(step: int) -> Iterator[Option]:
+            size, ends = least + step, self.records[:2]
+            if self.replaces:  # which keeps the size, so it is tried on both sides of the step
+                plans = [
+                    Plan(shared(n), shared(n + 1).record(n), new)
+                    for n in (size, size - 1)
+                    for new in ends
+                ]
+            else:
+                plans = [Plan(shared(size), None, shared(size + 1).record(size))]
+            return self._allowed(plans, most + 1)
+
+        def dataset(step: int) -> Input:
+            return self._dataset(Plan(shared(least + step), None, ()), ())
+
+        return Path(max(most - least, 1), dataset, options, most * len(self.domains))
+
+    def _turning(self, old: Record, new: Record, size: int) -> Path:
+        both = self.relation.array([new, old])
+
+        def shared(turned: int, count: int) -> SharedRecords:
+            return SharedRecords(
+                self.relation, both.repeat([turned, count - turned], axis=0), count
+            )
+
+        def options(step: int) -> Iterator[Option]:
+            return self._allowed(
+                [Plan(shared(step, size - 1), old, new, step / max(size - 1, 1))], size
+            )
+
+        def dataset(step: int) -> Input:
+            return self._dataset(Plan(shared(step, size), None, ()), ())
+
+        return Path(size, dataset, options, size * len(self.domains))
 
     def stretched(self, option: Option, stretch: int) -> Stretched | None:
         plan = option.plan

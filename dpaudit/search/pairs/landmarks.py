@@ -1,5 +1,6 @@
 """The values of a domain at which mechanisms tend to leak."""
 
+import functools
 import math
 import sys
 from collections.abc import Iterable
@@ -107,11 +108,46 @@ def evenly(domain: Domain, count: int) -> list[Any]:
     return np.clip(whole, low, high).tolist()
 
 
+@functools.lru_cache(maxsize=256)
+def _choices(domain: Domain, types: object, spread: bool) -> list[Any]:
+    """`types` keeps apart domains that Python takes as equal, such as {0, 1} and {False, True}."""
+    return evenly(domain, 65) if spread else ordinary(domain)
+
+
 def any_of(domain: Domain, rng: np.random.Generator) -> Any:
-    choices = (
-        ordinary(domain) if domain.values is not None or rng.random() < 0.5 else evenly(domain, 65)
-    )
+    spread = domain.values is None and rng.random() >= 0.5
+    choices = _choices(domain, tuple(map(type, domain.values or ())), spread)
     return choices[rng.integers(len(choices))]
+
+
+def near(domain: Domain, value: Any, rng: np.random.Generator) -> Any:
+    """Any value, this one, or one at a distance whose order of magnitude is left to chance."""
+    turn = rng.random()
+    if domain.values is not None or turn < 0.35 or is_edge(value):
+        return any_of(domain, rng)
+    if turn < 0.42:
+        return value
+    low, high = span(domain)
+    step = float(f"{(high / 2 - low / 2) * 2 ** rng.uniform(-_octaves(domain), 0):.1g}")
+    start = 0 if turn > 0.85 and 0 in domain else value
+    moved = toward(domain, start, max(step, domain.integers) * rng.choice([-1, 1]).item())
+    return next(iter(_inside(domain, [float(f"{moved:.12g}")])), value)
+
+
+def _octaves(domain: Domain) -> float:
+    """Down to about a hundredth of the domain, or to units where it is wide."""
+    low, high = span(domain)
+    return min(max(math.log2(high / 2 - low / 2 + 1) + 1, 7), 32)
+
+
+def rounder(domain: Domain, value: Any) -> list[Any]:
+    if domain.values is not None or is_edge(value):
+        return []
+    return [
+        each
+        for each in _inside(domain, [0, float(f"{value:.1g}"), float(f"{value:.2g}")])
+        if each != value
+    ]
 
 
 def toward(domain: Domain, start: float, step: float) -> float:

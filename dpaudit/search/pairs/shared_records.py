@@ -22,6 +22,13 @@ class SharedRecords:
     size: int
     start: int = 0
 
+    @classmethod
+    def of(
+        cls, relation: Dataset, records: list[Record], size: int | None = None
+    ) -> "SharedRecords":
+        size = len(records) if size is None else size
+        return cls(relation, relation.array(records[:size]), size)
+
     def array(self) -> np.ndarray:
         turns = -(-(self.start + self.size) // max(len(self.cycle), 1))
         whole = np.tile(self.cycle, (turns, 1)[: self.cycle.ndim])

@@ -1,7 +1,7 @@
 """The pairs that a search may try. Each relation has a space; this is what they have in common."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,8 +33,18 @@ class Stretched(NamedTuple):
     stretch: int
 
 
+class Path(NamedTuple):
+    """A series of inputs, from 0 to `steps`, each much like the next."""
+
+    steps: int
+    input: Callable[[int], Input]
+    options: Callable[[int], Iterable[Option]]  # the pairs that lie at the step from this input
+    cells: int  # in its largest input
+
+
 class Space:
     required = 0  # how many of the options must be tried before a pass
+    ruggedness = 1.0  # how many pairs are worth probing, beside the number for vectors
 
     def options(self) -> Iterable[Option]:
         """Ordinary pairs, most promising first. There may be far more than can be tried."""
@@ -46,6 +56,20 @@ class Space:
 
     def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
         """Pairs much like this one, and simpler ones among the first."""
+        return ()
+
+    def mutations(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
+        """Pairs with one change each, in random order. Often only the first is taken."""
+        return ()
+
+    def simpler(self, option: Option) -> Iterable[Option]:
+        return ()
+
+    def at_random(self, rng: np.random.Generator) -> Option | None:
+        return None
+
+    def paths(self, largest: int) -> Iterable[Path]:
+        """Between distant inputs, with up to `largest` records. Short ones come early."""
         return ()
 
     def stretched(self, option: Option, stretch: int) -> Stretched | None:
@@ -70,6 +94,8 @@ class Space:
 
 
 class GivenPairs(Space):
+    ruggedness = 0.0
+
     def __init__(self, pairs: Sequence[Pair]) -> None:
         self.pairs = pairs
         self.required = len({frozenset(pair.inputs) for pair in pairs})

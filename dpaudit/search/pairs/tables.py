@@ -167,17 +167,17 @@ class Tables(Space):
         return sorted(ours) != sorted(theirs)
 
     def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
-        edit = option.plan
-        assert isinstance(edit, Edit)
-        return in_turn(self._simpler(edit), self._altered(edit, rng))
+        return in_turn(self.simpler(option), self.mutations(option, rng))
 
-    def _simpler(self, edit: Edit) -> Iterator[Option]:
+    def simpler(self, option: Option) -> Iterator[Option]:
+        edit: Edit = option.plan
         half = len(edit.cells) // 2
         parts = [edit.cells[:half], edit.cells[half:], *((cell,) for cell in edit.cells)]
         for cells in parts if half else ():
             yield from self._described(replace(edit, cells=cells))
 
-    def _altered(self, edit: Edit, rng: np.random.Generator) -> Iterator[Option]:
+    def mutations(self, option: Option, rng: np.random.Generator) -> Iterator[Option]:
+        edit: Edit = option.plan
         for _ in range(32):
             row = int(rng.integers(len(self.table.frame)))
             if edit.row is not None:

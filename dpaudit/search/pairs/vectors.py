@@ -11,7 +11,15 @@ from dpaudit.privacy.inputs import LARGE, Input, Pair
 from dpaudit.privacy.neighbors import Local, Vector
 from dpaudit.search.pairs import landmarks
 from dpaudit.search.pairs.packing import as_input, elementwise, pack
-from dpaudit.search.pairs.spaces import Option, Space, Stretched, by_priority, diagonally, in_turn
+from dpaudit.search.pairs.spaces import (
+    Option,
+    Path,
+    Space,
+    Stretched,
+    by_priority,
+    diagonally,
+    in_turn,
+)
 
 _LENGTHS = (1, 5, 2, 10, 100)
 
@@ -130,12 +138,43 @@ class Vectors(Space):
     def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
         base, direction = (packed.unpacked() for packed in option.plan)
         return in_turn(
-            self._simpler(base, direction),
+            self.simpler(option),
             self._turned(base, direction, rng),
             self._shifted(base, direction, rng),
         )
 
-    def _simpler(self, base: np.ndarray, direction: np.ndarray) -> Iterator[Option]:
+    def mutations(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
+        base, direction = (packed.unpacked() for packed in option.plan)
+        if rng.random() < 0.4:
+            return self._turned(base, direction, rng)
+        index, at = np.arange(len(base)), rng.integers(len(base))
+        group = (index == at, index >= at, base == base[at])[rng.integers(3)]
+        base[group] = landmarks.near(self.domain, base[at * rng.integers(2)].item(), rng)
+        changes = direction * self.relation.distance
+        return self._option(elementwise(self._moved, base, 0 * changes, changes), direction)
+
+    def paths(self, largest: int) -> Iterator[Path]:
+        """All answers rise through the domain, or one does beside others that stay."""
+        low, high = landmarks.span(self.domain)
+        steps = int(min((high / 2 - low / 2) / self.relation.distance * 2, 2**52))
+        for length in self.lengths[:3] if self.domain.values is None and steps > 16 else ():
+            rising = [np.arange(length) == 0, np.ones(length, bool)][: 1 + (length > 1)]
+            yield from (self._rising(each, low, steps) for each in rising)
+
+    def _rising(self, rising: np.ndarray, low: float, steps: int) -> Path:
+        alone = 1.0 * (np.arange(len(rising)) == 0)
+
+        def base(step: int) -> np.ndarray:
+            level = self._toward(low, step * self.relation.distance)
+            return np.where(rising, self._level(level, 1), self._level(self.marks[0], 1))
+
+        def options(step: int) -> Iterator[Option]:
+            return self._option(base(step), alone if self.relation.norm == 1 else 1.0 * rising)
+
+        return Path(steps, lambda step: as_input(base(step)), options, len(rising))
+
+    def simpler(self, option: Option) -> Iterator[Option]:
+        base, direction = (packed.unpacked() for packed in option.plan)
         for kept in (slice(len(base) // 2), slice(len(base) // 2, None), slice(1, None), slice(-1)):
             if self.relation.allows_size(len(base[kept])):
                 yield from self._option(base[kept], direction[kept])
@@ -199,6 +238,8 @@ class Vectors(Space):
 
 
 class Values(Space):
+    ruggedness = 0.0  # its pool compares many values already
+
     def __init__(self, relation: Local) -> None:
         self.relation, self.domain = relation, relation.record[0]
         self.marks = self._typed(landmarks.ordinary(self.domain))

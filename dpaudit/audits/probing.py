@@ -1,0 +1,57 @@
+"""Gives the prober its runs, and keeps to datasets whose size the mechanism can afford."""
+
+from itertools import islice
+
+from dpaudit.audits.rounds import Rounds
+from dpaudit.outputs.columns import Outputs, concatenate
+from dpaudit.search import policy
+from dpaudit.search.probing import Prober
+from dpaudit.stats.tallies import Request
+
+_ALWAYS_AFFORDED = 1000  # records, as many as the race's own pairs have
+_GROWTH = 3
+_SLOW_CALL = 0.03  # seconds; even in quadratic time, a larger dataset then takes under a second
+_CUT = (
+    "Datasets of over {:,} records were not tried, since calls on them are slow. That depends on "
+    "the machine, so the seed may not repeat this audit."
+)
+
+
+def probe(rounds: Rounds) -> None:
+    """Enters the best of many pairs in the race."""
+    race, budget, claim = rounds.race, rounds.budget, rounds.spec.claim
+    runs = budget.portion(policy.PROBING_SHARE)
+    if runs < policy.LEAST_PROBING or not race.space.ruggedness:
+        return
+
+    def draw(requests: list[Request]) -> list[Outputs | None]:
+        if rounds.source.clock.first_look_is_over():
+            return [None] * len(requests)
+        tallies = rounds.draw(requests, for_race=False)
+        parts = ([tally.outputs for tally in chunks if tally.outputs] for chunks in tallies)
+        return [concatenate(each) if each else None for each in parts]
+
+    early, most, later = policy.PATH_CELLS
+    cells = min(early * budget.runs, most) + later * budget.runs
+    largest = _affordable(rounds, int(min(cells / policy.CELLS_A_RECORD, policy.LONGEST_PATH)))
+    prober = Prober(race.space, draw, runs, race.width, rounds.spec.seed)
+    race.probed = prober.tried
+    for option in prober.best(largest, cells, claim.usual_loss(claim.limit)):
+        race.enter(option)
+
+
+def _affordable(rounds: Rounds, wanted: int) -> int:
+    """Sizes grow step by step, since a mechanism may need quadratic time or memory."""
+    size, space = min(wanted, _ALWAYS_AFFORDED), rounds.race.space
+    while size < wanted:
+        paths = list(islice(space.paths(size), 8))
+        if not paths or (longest := max(paths, key=lambda path: path.cells)).cells < size:
+            break  # the space has no larger inputs
+        request = Request(longest.input(longest.steps), 1)
+        seconds = [sum(t.seconds for t in each) for each in rounds.draw([request, request])]
+        if min(seconds) > _SLOW_CALL:
+            rounds.source.notes.append(_CUT.format(size))
+            rounds.rests_on_timing = True
+            break
+        size = min(size * _GROWTH, wanted)
+    return size

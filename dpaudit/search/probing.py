@@ -1,0 +1,207 @@
+"""Ranks far more pairs than the race could hold, by a few runs with the same random numbers.
+
+It looks for the leaks that need one particular dataset: it bisects paths between distant inputs,
+climbs from the best pairs by small changes, and shrinks what it finds. The winners enter the race.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice, pairwise
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from dpaudit.outputs.columns import Outputs
+from dpaudit.privacy.inputs import Input
+from dpaudit.search import policy
+from dpaudit.search.pairs.spaces import Option, Path, Space
+from dpaudit.search.shifts import Shift, shift
+from dpaudit.stats.tallies import Request
+
+Draw = Callable[[list[Request]], list[Outputs | None]]  # None where the time ran out
+_FIRST_BLOCK = 10**6  # past those of the race, which must not learn from the runs that chose a pair
+
+
+class Probed(NamedTuple):
+    option: Option
+    shift: Shift
+
+    @property
+    def rank(self) -> float:
+        return self.shift.cautious * (1 - policy.SIZE_PENALTY * np.log2(1 + self.option.size))
+
+
+class Segment(NamedTuple):
+    path: Path
+    start: int
+    end: int
+
+
+class Prober:
+    """It makes at most `runs`. `width` is that of an output, as far as is known."""
+
+    def __init__(self, space: Space, draw: Draw, runs: int, width: int, seed: int) -> None:
+        self.tried: set[frozenset[Input]] = set()
+        self._space, self._draw, self._left = space, draw, runs
+        self._rng = np.random.default_rng([seed, 0x9208E])
+        # The cost of an input is mostly that of handling it, and not that of its few runs.
+        inputs = policy.PROBED_INPUTS * space.ruggedness * runs**0.5 / (1 + width / 2000)
+        self._runs = int(np.clip(runs / inputs, *policy.PROBE_RUNS))
+        self._left = min(runs, int(inputs) * self._runs)
+        self._at_once = max(policy.CELLS_A_ROUND // (width * self._runs * 8), 8)
+        self._block = _FIRST_BLOCK
+        self._samples: dict[Input, Outputs | None] = {}
+
+    def best(self, largest: int, cells: float, least_if_large: float) -> list[Option]:
+        """Paths go up to `largest` records, and are given about so many `cells` in all.
+
+        A large pair makes every later run slow, so it must reach the shift `least_if_large`.
+        """
+        runs = self._left
+        first, paths, last = (int(runs * share) for share in policy.PROBE_SHARES)
+        found = self._probe(self._space.options(), first)
+        found += self._probe(self._cliffs(largest, cells, paths), paths // 4)
+        usual = max((each.rank for each in found if not _is_large(each.option)), default=0)
+        least = max(least_if_large, policy.LARGE_PAIR_LEAD * usual)
+        found = [each for each in found if each.rank > least * _is_large(each.option)]
+        if not found and self._space.ruggedness == 1:
+            return []  # the leak is too faint for so few runs, and the race must find it
+        leaders = self._confirmed(self._climbed(found, self._left - last))
+        shrunk = [self._shrunk(each) for each in leaders[:1]]
+        kept = (each for each in shrunk + leaders if each.rank > least * _is_large(each.option))
+        return [each.option for each in islice(kept, policy.PROBE_WINNERS)]
+
+    def _sample(self, inputs: Iterable[Input], runs: int) -> None:
+        """Each input once in a block, so that a pair with a known side costs runs on one."""
+        inputs = list(dict.fromkeys(inputs))
+        if len(self._samples) + len(inputs) > 4 * self._at_once:
+            self._samples = {data: self._samples[data] for data in inputs if data in self._samples}
+        new = [data for data in inputs if data not in self._samples][: self._left // runs]
+        self._left -= runs * len(new)
+        requests = [Request(data, runs, keep=True, block=self._block) for data in new]
+        self._samples.update(zip(new, self._draw(requests) if new else (), strict=True))
+
+    def _new_block(self) -> None:
+        self._block, self._samples = self._block + 1, {}
+
+    def _shift(self, first: Input, second: Input) -> Shift:
+        one, other = self._samples.get(first), self._samples.get(second)
+        with np.errstate(all="ignore"):
+            return Shift() if one is None or other is None else shift(one, other)
+
+    def _measured(self, options: Sequence[Option], runs: int) -> list[Probed]:
+        self._sample(chain(*(each.pair.inputs for each in options)), runs)
+        options = [each for each in options if self._samples.keys() >= each.key]
+        self.tried.update(each.key for each in options)
+        found = (Probed(each, self._shift(*each.pair.inputs)) for each in options)
+        return sorted(found, key=lambda each: -each.rank)
+
+    def _probe(self, options: Iterable[Option], runs: int) -> list[Probed]:
+        """The first of them that are new and ordinary, for about so many runs. Best first."""
+        chosen: dict[frozenset[Input], Option] = {}
+        inputs, most = set[Input](), min(runs // self._runs, self._at_once)
+        for option in islice(options, 4 * most):
+            if len(inputs) >= most:
+                break
+            if (
+                option.pair.kind == "values"
+                and len(option.key) > 1
+                and option.key not in self.tried
+            ):
+                inputs |= chosen.setdefault(option.key, option).key - self._samples.keys()
+        return self._measured(list(chosen.values()), self._runs)
+
+    def _cliffs(self, largest: int, cells: float, runs: int) -> list[Option]:
+        """The pairs at the steepest step of each path, which takes log n probes to find."""
+        found: list[Option] = []
+        end, each = self._left - runs, policy.PROBE_RUNS[0] * (1 + (self._runs > 16))
+        paths = iter(self._space.paths(largest))
+        self._new_block()
+        while self._left > end and (batch := list(islice(paths, policy.PATHS_AT_ONCE))):
+            segments = [Segment(path, 0, path.steps) for path in batch if path.cells * each < cells]
+            while segments and self._left > end - runs / 2:
+                points = [_quarters(segment) for segment in segments]
+                new = {data for its in points for data in its.values()} - self._samples.keys()
+                cells -= each * sum(data.cells for data in new)
+                self._sample((data for its in points for data in its.values()), each)
+                parts = list(chain(*map(self._uneven_parts, segments, points)))
+                found += (o for path, at, to in parts if to - at == 1 for o in path.options(at))
+                segments = [part for part in parts if part.end - part.start > 1][: 2 * len(batch)]
+        self._new_block()
+        return found
+
+    def _uneven_parts(self, segment: Segment, points: dict[int, Input]) -> list[Segment]:
+        """The steepest part, and one that is flatter than the rest, where a cliff may undo a slope.
+
+        A cliff within parts that are all alike would be no higher than a step.
+        """
+        parts = [Segment(segment.path, start, end) for start, end in pairwise(points)]
+        slopes = {
+            part: self._shift(points[part.start], points[part.end]).size / (part.end - part.start)
+            for part in parts
+        }
+        usual, steepest = median(slopes.values()), max(slopes, key=slopes.__getitem__)
+        flattest, steps = min(slopes, key=slopes.__getitem__), steepest.end - steepest.start
+        if steps > 1 and (slopes[steepest] - slopes[flattest]) * steps <= usual / 2:
+            return []
+        dips = usual - slopes[flattest] > slopes[steepest] - usual
+        return [steepest, flattest] if dips else [steepest]
+
+    def _climbed(self, found: list[Probed], runs: int) -> list[Probed]:
+        """Each generation has new random numbers, so that no leader owes its place to one draw."""
+        leaders, end = _varied(found), self._left - runs
+        generations = int(np.clip((max(runs, 0) / self._runs) ** 0.5 / 2, 2, 24))
+        for generation in range(generations):
+            if generation % 2 and any(each.shift.error for each in leaders):
+                self._new_block()
+            parents = [each.option for each in leaders]
+            again = self._measured(parents, self._runs)
+            explores = policy.EXPLORED * (1 - generation / generations)
+            runs = max(self._left - end, 0) // (generations - generation)
+            leaders = _varied(again + self._probe(self._children(parents, explores), runs))
+        return leaders
+
+    def _children(self, parents: list[Option], explores: float) -> Iterable[Option]:
+        rng, space = self._rng, self._space
+        for _ in range(4 * self._at_once):
+            if (not parents or rng.random() < explores) and (option := space.at_random(rng)):
+                yield option
+            elif parents:  # the better a parent, the more children
+                parent = parents[int(len(parents) * rng.random() ** 2)]
+                yield from islice(space.mutations(parent, rng), 1)
+
+    def _confirmed(self, leaders: list[Probed]) -> list[Probed]:
+        self._new_block()
+        runs = min(4 * self._runs, self._left // (4 * max(len(leaders), 1)))
+        return self._measured([each.option for each in leaders], runs) if runs > 1 else leaders
+
+    def _shrunk(self, best: Probed) -> Probed:
+        """A simpler pair with the same shift."""
+        self._new_block()
+        for start in self._measured([best.option], self._runs):
+            least = (1 - policy.SIMPLER_PAIR_LOSS) * start.shift.size - start.shift.error / 2
+            for _ in range(policy.SHRINKING_STEPS):
+                simpler = self._space.simpler(best.option)
+                simpler = (each for each in simpler if each.size < best.option.size)
+                tried = self._measured(list(islice(simpler, 12)), self._runs)
+                if not (equals := [each for each in tried if each.shift.size >= least > 0]):
+                    break
+                best = Probed(min(equals, key=lambda each: each.option.size).option, best.shift)
+        return best
+
+
+def _varied(found: list[Probed]) -> list[Probed]:
+    """The best, but only one of those that are alike in their shift and their size."""
+    kinds: dict[tuple[str, int], Probed] = {}
+    for each in sorted(found, key=lambda each: -each.rank):
+        kinds.setdefault((f"{each.shift.size:.2g}", int(each.option.size).bit_length()), each)
+    return list(kinds.values())[: policy.CLIMBERS]
+
+
+def _is_large(option: Option) -> bool:
+    return option.size > policy.LARGE_PAIR
+
+
+def _quarters(segment: Segment) -> dict[int, Input]:
+    places = np.unique(np.linspace(segment.start, segment.end, 5).round().astype(int)).tolist()
+    return {place: segment.path.input(place) for place in places}

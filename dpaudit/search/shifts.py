@@ -1,0 +1,75 @@
+"""How far apart two inputs' outputs lie, from a few runs with the same random numbers."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from dpaudit.outputs.columns import Outputs
+from dpaudit.outputs.names import holds_text
+
+_LARGEST = 1e4  # for outputs that differ and have no noise
+_ROUNDING = 1e-5  # relative: that of a sum in single precision
+_FINITE = 1e100  # so that squares do not overflow
+
+
+class Shift(NamedTuple):
+    """In standard deviations of the noise, over all columns together. Of Gaussian noise, μ."""
+
+    size: float = 0.0
+    error: float = 0.0
+
+    @property
+    def cautious(self) -> float:
+        return self.size - self.error
+
+
+def shift(first: Outputs, second: Outputs) -> Shift:
+    """The larger of the change in the outputs' level or form, and that in their spread."""
+    runs, names = min(first.size, second.size), _unequal(first, second)
+    if not names or runs < 2:
+        return Shift()
+    sides = np.array([first.take(names)[:, :runs], second.take(names)[:, :runs]])
+    textual = _textual(names)
+    numbers, forms = sides[:, ~textual], []
+    if textual.any():
+        texts = sides[:, textual]
+        forms += [texts == texts[0, :, :1], texts == texts[1, :, :1]]
+    if not (finite := np.abs(numbers) < _FINITE).all():
+        forms += [finite, np.isnan(numbers)]
+        numbers = np.where(finite, numbers, 0)
+        usual = numbers.sum(axis=(0, 2)) / np.maximum(finite.sum(axis=(0, 2)), 1)
+        numbers = np.where(finite, numbers, usual[:, None])
+    means = numbers.mean(axis=2, keepdims=True)
+    rounding = _ROUNDING * np.abs(means[0, :, 0]) * (numbers[0, :, 0] % 1 != 0)
+    # Spreads are compared about each side's own mean, or a shift would count twice.
+    level = _of_means(np.concatenate([numbers, *forms], axis=1), rounding)
+    return max(level, _of_means(np.abs(numbers - means), rounding), key=lambda each: each.cautious)
+
+
+def _of_means(sides: np.ndarray, rounding: np.ndarray) -> Shift:
+    differences = sides[0] - sides[1]
+    gap, variance = differences.mean(axis=1) ** 2, sides.var(axis=2).mean(axis=0)
+    error = differences.var(axis=1) / (differences.shape[1] - 1)
+    scale = variance + gap / _LARGEST**2 + 1e-300
+    numbers = slice(len(rounding))
+    scale[numbers][np.maximum(gap, variance)[numbers] <= rounding**2] = np.inf
+    gap, error = gap / scale, error / scale
+    # The squared gap is too high by its squared error. Its own error is that of a noncentral χ².
+    squared = max(float((gap - error).sum()), 0.0)
+    noise = np.sqrt(2 * error @ error + 4 * error @ np.maximum(gap - error, 0))
+    return Shift(squared**0.5, squared**0.5 - max(squared - noise, 0) ** 0.5)
+
+
+def _unequal(first: Outputs, second: Outputs) -> tuple[str, ...]:
+    if first.names == second.names and first.constants == second.constants:
+        return first.names
+    constants = first.constants.items() ^ second.constants.items()
+    return tuple(
+        dict.fromkeys((*first.names, *second.names, *sorted(name for name, _ in constants)))
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _textual(names: tuple[str, ...]) -> np.ndarray:
+    return np.array(list(map(holds_text, names)), bool)
