@@ -20,12 +20,13 @@ from dpaudit.stats.witness import Finding, Witness
 from dpaudit.support import interrupts, plain
 
 _EXAMINED = 8
+_EXAMINED_TO_PAIR = 64  # at most: a few flags say little about where the randomness comes from
 Stored = TypeVar("Stored", bound=Witness)
 
 
 class Recount(NamedTuple):
     counts: Counts  # in the stored order
-    finding: Finding  # turned the other way if only that violates the claim
+    finding: Finding  # turned the other way if only that violates the claim, unless it is paired
 
     @property
     def one_sided(self) -> bool:
@@ -52,6 +53,7 @@ def recount(
 ) -> Recounts[Stored]:
     """Each witness on so many runs, with this α for each. Ctrl-C is held from the end of the runs.
 
+    A witness is counted by its stored method, which is valid even if the runs no longer pair.
     The runs are not those of a search or of another `purpose`, even with one seed (guarantee 2).
     """
     digest = hashlib.blake2b(f"{purpose} {audit.spec.seed}".encode(), digest_size=16).digest()
@@ -122,13 +124,22 @@ def _count(
         if not event.above:  # a ladder counts the runs above a threshold
             pair, trials = pair.swapped(), (trials[1], trials[0])
         sampler.budget = sampler.drawn + sum(trials)
-        sampler.examine(pair.first, _EXAMINED)
-        certifier = Certifier(sampler, claim, alpha)
-        certifier.open(pair, Ladder(event.score, (event.threshold,)), [Look(trials, (alpha,))])
-        first, second = certifier.draw(list(map(Request, pair.inputs, trials)))
+        if witness.both is None:
+            sampler.examine(pair.first, _EXAMINED)
+            tails, requests = None, list(map(Request, pair.inputs, trials))
+        else:
+            sampler.examine(pair.first, min(max(trials[0] // 50, _EXAMINED), _EXAMINED_TO_PAIR))
+            sampler.start_pairing(pair.first)
+            tails, requests = [event.above], [Request(pair.first, trials[0], partner=pair.second)]
+        certifier, ladder = (
+            Certifier(sampler, claim, alpha),
+            Ladder(event.score, (event.threshold,)),
+        )
+        certifier.open(pair, ladder, [Look(trials, (alpha,))], tails=tails)
+        tallies = [side for its in certifier.draw(requests) for each in its for side in each.sides]
         best = certifier.certified[0].finding
         if not best.violated:
-            require_signal(sampler, first + second, f"the {witness.kind} witness")
+            require_signal(sampler, tallies, f"the {witness.kind} witness")
     counts = (
         best.counts if best.event and best.event.above == event.above else best.counts.complement()
     )

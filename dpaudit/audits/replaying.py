@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,18 @@ from dpaudit.privacy.neighbors import OwnPairs, TableRows
 from dpaudit.result import Result, words
 from dpaudit.result.verdict import decided
 from dpaudit.sampling.composition import MAX_TIMES
-from dpaudit.stats import intervals, power, spending
+from dpaudit.stats import power, recount_power, spending
+from dpaudit.stats.evidence import Counts
 from dpaudit.stats.witness import Finding
-from dpaudit.support import plain
+from dpaudit.support import interrupts, plain
 
 CHANCE = 0.99  # of seeing the stored leak again, below which a replay cannot pass
 _GROWTH = np.geomspace(1e-6, 1e4, 800)  # of the stored counts
 _MOST_DEFAULT_GROWTH = 30
 _LEAST_DEFAULT_RUNS = 400  # for each witness
+_ONE_ERROR = 0.32  # the α at which limits are about one standard error wide
+# Standard errors on how closely runs pair. A plan leaves room, so that chance seldom undoes it.
+_WHEN_PLANNING, _WHEN_JUDGING = 3, -1
 _Prepare = Callable[[Any, Settings], Audit]
 
 
@@ -50,17 +55,15 @@ def replay(
     if not stored.findings:
         raise UsageError(f"The result has no witness to replay. Audit {stored.name} again.")
     audit = _prepared(stored, target, keywords, prepare)
-    alpha = spending.equally(audit.spec.alpha, len(stored.findings))
-    needs = [_runs_needed(finding, stored.claim, alpha) for finding in stored.findings]
     if any(finding.pair is None or finding.event is None for finding in stored.findings):
-        return _search_afresh(stored, audit, needs, isolate)
+        return _search_afresh(stored, audit, isolate)
     for finding in stored.findings:
         if problem := recounting.why_not_covered(audit, finding):
             raise UsageError(
                 f"The {finding.kind} witness cannot be replayed: {problem}. "
                 "Audit the mechanism again."
             )
-    return _recount(stored, audit, needs, alpha, isolate)
+    return _recount(stored, audit, isolate)
 
 
 def _prepared(stored: Result, target: Any, keywords: dict[str, Any], prepare: _Prepare) -> Audit:
@@ -104,48 +107,115 @@ def _prepared(stored: Result, target: Any, keywords: dict[str, Any], prepare: _P
     return audit.changed(name=name, compose=times)
 
 
-def _runs_needed(finding: Finding, claim: Claim, alpha: float) -> float:
-    """To see the stored violation again; 0 if there was none, and infinite if it was too faint."""
-    if not finding.violated:
-        return 0
-    # The stored rates are the luckiest of several looks, so take them a standard error nearer.
-    p, q = (
-        intervals.wilson(x / n, n, z)
-        for x, n, z in zip(finding.hits, finding.trials, (-1, 1), strict=True)
-    )
-    first, second = (np.ceil(n * _GROWTH) for n in finding.trials)
-    seen = power.likely_bound(claim, (p, q), (first, second), alpha, CHANCE) > claim.limit
-    from_here_on = np.logical_and.accumulate(seen[::-1])[::-1]
-    return float((first + second)[from_here_on.argmax()]) if seen[-1] else math.inf
+@dataclass(frozen=True)
+class _Need:
+    """The runs that a stored finding takes, if this share of its pairs are independent."""
+
+    finding: Finding
+    claim: Claim
+    alpha: float
+    unpaired: float | None
+
+    @classmethod
+    def each(cls, stored: Result, alpha: float) -> list["_Need"]:
+        alpha = spending.equally(alpha, len(stored.findings))
+        return [
+            cls(old, stored.claim, alpha, recount_power.unpaired_share(old.counts, _WHEN_PLANNING))
+            for old in stored.findings
+        ]
+
+    @cached_property
+    def runs(self) -> float:
+        """To see the stored violation again; 0 if there was none, and infinite if it was faint."""
+        old, claim = self.finding, self.claim
+        if not old.violated:
+            return 0
+        # The stored rates are the luckiest of several looks, so take them a standard error nearer.
+        rates = replace(old.counts, alpha=max(old.alpha, _ONE_ERROR)).box
+        first, second = (np.ceil(n * _GROWTH) for n in old.trials)
+        likely = recount_power.likely_bound(
+            claim, rates, (first, second), self.alpha, CHANCE, self.unpaired
+        )
+        from_here_on = np.logical_and.accumulate(likely[::-1] > claim.limit)[::-1]
+        return float((first + second)[from_here_on.argmax()]) if from_here_on[-1] else math.inf
+
+    @cached_property
+    def default(self) -> int:
+        old = self.finding
+        growth = min(self.runs / sum(old.trials), _MOST_DEFAULT_GROWTH)
+        if old.both is not None and not old.violated:  # a pass is judged as if runs did not pair
+            n, steps = old.trials[0], range(1, _MOST_DEFAULT_GROWTH + 1)
+            growth = next(
+                (k for k in steps if _suffices(self.claim, (k * n, k * n), self.alpha)), 1
+            )
+        return max(math.ceil(max(growth, 1) * sum(old.trials)), _LEAST_DEFAULT_RUNS)
+
+    def unmet_by(self, now: Counts) -> "_Need | None":
+        """What is needed, if these counts fall short. They may pair worse than the stored did."""
+        if sum(now.trials) >= self._pairing_as(now, _WHEN_JUDGING).runs:
+            return None
+        return self._pairing_as(now, _WHEN_PLANNING)
+
+    def _pairing_as(self, now: Counts, z: float) -> "_Need":
+        share = recount_power.unpaired_share(now, z)
+        worse = share is not None and self.unpaired is not None and share > self.unpaired
+        return replace(self, unpaired=share) if worse else self
 
 
-def _default_runs(finding: Finding, need: float) -> int:
-    stored = sum(finding.trials)
-    return int(max(stored, min(need, _MOST_DEFAULT_GROWTH * stored), _LEAST_DEFAULT_RUNS))
+def _count(
+    audit: Audit, purpose: str, needs: Sequence[_Need], isolate: bool
+) -> tuple[recounting.Recounts[Finding], list[_Need | None]]:
+    """With the need of each witness that decides, if its runs could have missed its leak."""
+    total = sum(need.default for need in needs)
+    plan = []
+    for need in needs:
+        old, runs = need.finding, need.default * (audit.spec.runs or total) / total
+        first, second = (math.ceil(runs * n / sum(old.trials)) for n in old.trials)
+        plan.append((old, (first, second)))
+    recounts = recounting.recount(audit, purpose, plan, needs[0].alpha, isolate=isolate)
+    unmet: list[_Need | None] = [None] * len(needs)
+    for at, (old, now) in enumerate(recounts.outcomes):
+        if not isinstance(now, Fault) and old.kind not in audit.spec.known_leaks:
+            unmet[at] = needs[at].unmet_by(now.counts)
+    return recounts, unmet
 
 
-def _recount(
-    stored: Result, audit: Audit, needs: Sequence[float], alpha: float, isolate: bool
+def _recount(stored: Result, audit: Audit, isolate: bool) -> Result:
+    """Code that pairs worse than it did needs more runs, which only a first count can show."""
+    twice = not audit.spec.runs and any(f.violated and f.both is not None for f in stored.findings)
+    needs = _Need.each(stored, spending.equally(audit.spec.alpha, 1 + twice))
+    recounts, unmet = _count(audit, "replay", needs, isolate)
+    result = _judged(stored, audit, recounts, needs, unmet)
+    more = [after or before for before, after in zip(needs, unmet, strict=True)]
+    grown = sum(need.default for need in more) > sum(need.default for need in needs)
+    if not (twice and grown) or result.verdict == "violated" or result.interrupted:
+        return result
+    interrupts.release()
+    recounts, unmet = _count(audit, "longer replay", more, isolate)
+    note = "The runs pair less closely than they did, so the witnesses were counted again on more."
+    recounts = replace(recounts, runs=result.runs + recounts.runs, notes=[*recounts.notes, note])
+    return _judged(stored, audit, recounts, needs, unmet)
+
+
+def _judged(
+    stored: Result,
+    audit: Audit,
+    recounts: recounting.Recounts[Finding],
+    needs: Sequence[_Need],
+    unmet: Sequence[_Need | None],
 ) -> Result:
     claim, known = stored.claim, audit.spec.known_leaks
-    defaults = list(map(_default_runs, stored.findings, needs))
-    scale = (audit.spec.runs or sum(defaults)) / sum(defaults)
-    plan = []
-    for old, default in zip(stored.findings, defaults, strict=True):
-        first, second = (math.ceil(default * scale * n / sum(old.trials)) for n in old.trials)
-        plan.append((old, (first, second)))
-    recounts = recounting.recount(audit, "replay", plan, alpha, isolate=isolate)
     findings, notes = [], recounts.notes
     reasons = [str(Interrupted())] * recounts.interrupted
-    for (old, now), default, need in zip(recounts.outcomes, defaults, needs, strict=False):
+    for (old, now), need, short in zip(recounts.outcomes, needs, unmet, strict=False):
         notes.append(f"Stored, {old.kind}: {words.certified(old, claim)}; {old.counts}.")
         if isinstance(now, Fault):
             excused = old.kind in known and not isinstance(now, Dependent)
             (notes if excused else reasons).append(audit.spec.told(now))
             continue
         findings.append(now.finding)
-        if old.kind not in known and sum(now.counts.trials) < need:
-            reasons.append(_too_few(need / default * sum(defaults)))
+        if short:
+            reasons.append(_too_few(short.runs / need.default * sum(n.default for n in needs)))
         elif old.kind not in known and old.kind == "values":
             reasons += _why_empty(old, now, claim, stored.verdict == "violated")
     if all(finding.kind in known for finding in findings):
@@ -175,19 +245,34 @@ def _why_empty(old: Finding, now: recounting.Recount, claim: Claim, sought: bool
     shared = old.hits[1] > 0 and old.hits[0] < old.trials[0]
     if now.one_sided and (shared or not sought):
         return ["The stored event now holds on every run or on none. Audit the mechanism again."]
-    if not (sought or power.suffices(claim, power.Effort(now.counts.trials, now.counts.alpha))):
+    if not (sought or _suffices(claim, now.counts.trials, now.counts.alpha)):
         return ["These runs would probably miss even twice the claimed leak. Raise --runs."]
     return []
 
 
-def _search_afresh(stored: Result, audit: Audit, needs: Sequence[float], isolate: bool) -> Result:
+def _suffices(claim: Claim, trials: tuple[int, int], alpha: float) -> bool:
+    return power.suffices(claim, power.Effort(trials, alpha))
+
+
+def _search_afresh(stored: Result, audit: Audit, isolate: bool) -> Result:
     """The witnesses were withheld, so a new search has to find them again."""
     budget = stored.settings.get("runs", max(stored.runs, LEAST_RUNS))
     require_whole("The stored runs", budget, LEAST_RUNS, MOST_RUNS)
-    # A search counts its witness on about half of its runs, and may need as many as it had.
-    need = max(2 * max(needs), stored.runs if any(needs) else 0)
-    runs = audit.spec.runs or int(max(budget, min(need, _MOST_DEFAULT_GROWTH * budget)))
+    needs = _Need.each(stored, audit.spec.alpha)
+
+    def needed(unpaired: float) -> float:
+        """A search counts its witness on about half of its runs, and may need as many as it had."""
+        most = max(
+            replace(each, unpaired=each.unpaired and max(each.unpaired, unpaired)).runs
+            for each in needs
+        )
+        return most and max(2 * most, stored.runs)
+
+    # It is not yet known whether the runs still pair.
+    runs = audit.spec.runs or int(max(budget, min(needed(1), _MOST_DEFAULT_GROWTH * budget)))
     result = audit.changed(runs=runs).run(isolate=isolate)
+    shares = (recount_power.unpaired_share(new.counts, _WHEN_PLANNING) for new in result.findings)
+    need = needed(max((min(share or 1, 1) for share in shares), default=1))
     note = "The result holds no witness, since its data is sensitive, so this is a new search."
     result = replace(result, notes=(*result.notes, note))
     if result.verdict == "no_violation_found" and runs < need:

@@ -7,19 +7,13 @@ from scipy.special import expit, logit
 
 from dpaudit.privacy.claims import Claim
 from dpaudit.result import words
-from dpaudit.stats import intervals, power
+from dpaudit.stats import intervals, power, recount_power
 from dpaudit.stats.evidence import Counts
-
-
-def _far_corner(counts: Counts) -> tuple[float, float]:
-    """(p_high, q_low): the limits opposite to `Counts.box`, which take another `counts.alpha`."""
-    low, high = intervals.clopper_pearson(counts.hits, counts.trials, counts.alpha)
-    return float(high[0]), float(low[1])
 
 
 def upper_bound(counts: Counts, claim: Claim) -> float:
     """On the leak of this one event, in the claim's measure, rounded up to four digits."""
-    p_high, q_low = _far_corner(counts)
+    p_high, q_low = counts.far_box
     with np.errstate(divide="ignore", invalid="ignore"):
         bound = claim.bound(np.float64(p_high), q_low)
     return float(words.at_most(bound)) if q_low and bound < math.inf else math.inf  # or NaN
@@ -29,13 +23,17 @@ def ceiling(stored: float, then: Counts, claim: Claim) -> float:
     """The recorded upper bound, widened to `then.alpha`. One from a wrong limit is set aside."""
     due = upper_bound(then, claim)
     unreliable = intervals.has_unreliable_quantile(then.hits[::-1], then.trials[::-1])
-    return due if unreliable else max(stored, due)
+    return due if unreliable and then.method == Counts.method else max(stored, due)
 
 
 def _further_apart(first: Counts, second: Counts) -> bool:
-    """Whether p is certified to be higher in the second counts, or q to be lower."""
-    (p_high, q_low), (p_low, q_high) = _far_corner(first), second.box
-    return p_low > p_high or q_high < q_low
+    """Whether p or p / q is certified to be higher in the second counts, or q to be lower.
+
+    None of these depends on how the runs pair.
+    """
+    (p_high, q_low), (p_low, q_high) = first.far_box, second.box
+    higher_ratio = p_low * q_low > p_high * q_high
+    return p_low > p_high or higher_ratio or second.q_limits[1] < first.q_limits[0]
 
 
 def regressed(then: Counts, now: Counts, ceiling: float, claim: Claim) -> bool:
@@ -52,5 +50,7 @@ def smallest_regression(now: Counts, ceiling: float, claim: Claim) -> float | No
     p, q = (logit((x + 0.5) / (n + 1)) for x, n in zip(now.hits, now.trials, strict=True))
     apart = np.geomspace(1e-5, 12, 500)
     rates = expit(p + apart), expit(q - apart)
-    caught = power.likely_bound(claim, rates, now.trials, now.alpha, power.POWER) > ceiling
+    unpaired = recount_power.unpaired_share(now, z=1)
+    likely = recount_power.likely_bound(claim, rates, now.trials, now.alpha, power.POWER, unpaired)
+    caught = likely > ceiling
     return float(claim.bound(*rates)[caught.argmax()]) if caught.any() else None

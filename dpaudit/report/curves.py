@@ -25,10 +25,10 @@ class Boxes(NamedTuple):
 
     @classmethod
     def of(cls, finding: Finding) -> "Boxes":
-        return cls(finding.kind, *np.array([c.box for c in (finding.counts, *finding.ladder)]).T)
+        return cls(finding.kind, *np.array([c.box for c in finding.certified_counts]).T)
 
     def both_ways(self) -> tuple[np.ndarray, np.ndarray]:
-        """With the complement of each event, for which the inputs swap."""
+        """With the opposite guess of each observer, for which the inputs swap."""
         return np.r_[self.p_low, 1 - self.q_high], np.r_[self.q_high, 1 - self.p_low]
 
 

@@ -3,6 +3,7 @@
 import reprlib
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from dpaudit.privacy.claims import Claim
 from dpaudit.privacy.neighbors import Dataset, Relation, added_at, unlike
 from dpaudit.result.words import at_least, at_most, bound_text, in_percent, shortened
-from dpaudit.stats import intervals
+from dpaudit.stats import intervals, spending
+from dpaudit.stats.evidence import PairedCounts
 from dpaudit.stats.witness import Finding
 from dpaudit.support import plain
 
@@ -41,6 +43,18 @@ class Side(NamedTuple):
     rate: str
     low: str
     high: str
+
+
+class PairedRow(NamedTuple):
+    """A count of pairs, with the one limit on its share that the bound uses."""
+
+    label: str
+    symbol: str
+    hits: int
+    among: int
+    sign: str
+    limit: str
+    alpha: float
 
 
 def marked_pair(pair: tuple[Any, Any], relation: Relation) -> list[Shown]:
@@ -123,7 +137,7 @@ def _pieces(items: list[Any] | np.ndarray, changed: Sequence[int]) -> list[Piece
 
 
 def sides(finding: Finding) -> list[Side]:
-    """The intervals are rounded outwards."""
+    """Of independent counts. The intervals are rounded outwards."""
     lows, highs = intervals.clopper_pearson(finding.hits, finding.trials, finding.alpha)
     return [
         Side(x, n, *map(in_percent, (f"{x / n:.4g}", at_least(low), at_most(high))))
@@ -131,14 +145,49 @@ def sides(finding: Finding) -> list[Side]:
     ]
 
 
+def paired_rows(counts: PairedCounts) -> list[PairedRow]:
+    """The limits are rounded against the bound, so that u, 1 − β and 1 − γ keep six digits."""
+    (union, first, _), (_, _, second) = counts.limits
+    u = Decimal(at_least(union, 6))
+    beta, gamma = 1 - Decimal(at_most(1 - first, 6)), 1 - Decimal(at_least(1 - second, 6))
+    each, of_union = spending.for_paired_limits(counts.alpha)
+    either, (b, c) = counts.either, counts.only
+    return [
+        PairedRow("On either", "u", either, counts.trials[0], "≥", f"{u:f}", of_union),
+        PairedRow("Only on D", "β", b, either, "≥", f"{beta:f}", each),
+        PairedRow("Only on D′", "γ", c, either, "≤", f"{gamma:f}", each),
+    ]
+
+
+def _paired_rates(counts: PairedCounts) -> tuple[str, str, list[tuple[str, str]]]:
+    """p and q as `PairedCounts.box` has them, and the steps to them."""
+    rows = paired_rows(counts)
+    u, beta, gamma = (row.limit for row in rows)
+    p, q = (float(Decimal(u) * (1 - Decimal(share))) for share in (gamma, beta))
+    p_low, q_high = at_least(p, 6), at_most(q, 6)
+    limits = (
+        "The event's chance is u · (1 − γ) on D and u · (1 − β) on D′. The counts give",
+        ", ".join(f"{row.symbol} {row.sign} {row.limit}" for row in rows),
+    )
+    rates = (
+        "An observer may ignore hits at random, so that u falls to its limit. That observer "
+        "guesses D with chance p on D and q on D′, where",
+        f"p ≥ {u} · (1 − {gamma}) ≈ {p_low}, q ≤ {u} · (1 − {beta}) ≈ {q_high}",
+    )
+    return p_low, q_high, [limits, rates] if counts.either else [limits]
+
+
 def arithmetic(finding: Finding, claim: Claim) -> list[tuple[str, str]]:
     """Steps, each a remark and a formula."""
-    p_low, q_high = finding.counts.box
-    p, q = at_least(p_low, 6), at_most(q_high, 6)
+    if isinstance(counts := finding.counts, PairedCounts):
+        p, q, steps = _paired_rates(counts)
+    else:
+        p, q = at_least(counts.box[0], 6), at_most(counts.box[1], 6)
+        remark = "The event's chance is p on D and q on D′. The counts give"
+        steps = [(remark, f"p ≥ {p}, q ≤ {q}")]
     epsilon, delta = claim.point
     bound = finding.bound_for(claim)
     shown = bound_text(bound, claim)
-    steps = [("The event's chance is p on D and q on D′. The counts give", f"p ≥ {p}, q ≤ {q}")]
     if bound == 0:
         return [*steps, ("These leave no gap to certify, so the bound is", f"{claim.symbol} ≥ 0")]
     remark, formula = claim.derivation(p, q)

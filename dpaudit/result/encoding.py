@@ -1,7 +1,7 @@
 """Results and baselines as strict JSON. Reading runs no code.
 
 A witness is stored flat: the fields of its evidence stand among its own, with the evidence's
-`method`. Format 1 has none, since all its counts are independent.
+`method`. So does each entry of its ladder. Format 1 has none, since all its counts are independent.
 """
 
 import json
@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from dpaudit.errors import UsageError
-from dpaudit.stats.evidence import BY_METHOD, Counts
+from dpaudit.stats.evidence import BY_METHOD, Counts, Evidence
 from dpaudit.stats.witness import Witness
 from dpaudit.support import plain
 
@@ -27,15 +27,23 @@ def as_tree(record: Any, users_values: Sequence[str], witnesses: str) -> dict[st
 def witness_tree(witness: Witness) -> dict[str, Any]:
     encoded = replace(witness, pair=witness.pair and plain.encode(list(witness.pair)))
     tree, method = plain.tag_floats(msgspec.to_builtins(encoded)), witness.evidence.method
+    for entry, counts in zip(tree.get("ladder", ()), getattr(witness, "ladder", ()), strict=True):
+        entry["method"] = counts.method
     return tree.pop("evidence") | tree | {"method": method}
+
+
+def _evidence(tree: dict[str, Any]) -> Evidence:
+    method = tree.get("method", Counts.method)
+    if method not in BY_METHOD:
+        raise ValueError(f"there is no method {method!r}")
+    return msgspec.convert(tree, BY_METHOD[method])
 
 
 def _with_evidence(tree: dict[str, Any]) -> None:
     for record in (tree, *tree.get("audits", ())):
         for witness in (*record.get("findings", ()), *record.get("witnesses", ())):
-            kind: Any = BY_METHOD[witness.get("method", Counts.method)]
-            witness["evidence"] = msgspec.convert(witness, kind)
-            witness["ladder"] = msgspec.convert(witness.get("ladder", ()), tuple[kind, ...])
+            witness["evidence"] = _evidence(witness)
+            witness["ladder"] = tuple(map(_evidence, witness.get("ladder", ())))
 
 
 def parse_stored(text: str | bytes, model: Any, newest: int, source: str, remedy: str) -> Any:

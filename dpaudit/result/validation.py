@@ -9,6 +9,7 @@ from dpaudit.privacy.claims import Claim
 from dpaudit.result.model import ResultData
 from dpaudit.result.verdict import AnyResult, decided
 from dpaudit.stats import intervals
+from dpaudit.stats.evidence import Counts
 from dpaudit.stats.witness import Finding, Histogram, largest_bounds
 
 _MOST_FINDINGS = 9
@@ -37,7 +38,7 @@ def validate_result(result: ResultData) -> str | None:
     if not isinstance(known, list | tuple) or not all(isinstance(kind, str) for kind in known):
         return "its known_leaks are not a list of kinds"
     for finding in result.findings:
-        if problem := _in_finding(finding, claim):
+        if problem := _in_finding(finding, claim, format_1=result.format == 1):
             return f"its {finding.kind} finding {problem}"
     if result.findings and result.bound != largest_bounds(result.findings, claim)[claim.field]:
         return f"its {claim.field} is not that of its findings"
@@ -46,19 +47,20 @@ def validate_result(result: ResultData) -> str | None:
     return None
 
 
-def _in_finding(finding: Finding, claim: Claim) -> str | None:
+def _in_finding(finding: Finding, claim: Claim, *, format_1: bool) -> str | None:
     try:
-        counts = finding.counts
+        counts, rungs = finding.counts, finding.certified_counts
     except ValueError as error:
         return f"has {error}"
-    rungs = (counts, *finding.ladder)
     if len(rungs) > _MOST_POINTS or any(max(rung.trials) > _LARGEST_COUNT for rung in rungs):
         return f"has {_MOST_POINTS} thresholds or more, or too many trials"
+    if any(rung.method != (Counts.method if format_1 else counts.method) for rung in rungs):
+        return "has counts whose method does not fit"
     if finding.histogram and not _is_drawable(finding.histogram):
         return "has a histogram whose bins do not fit together"
     bound = finding.bound_for(claim)
     unreliable = intervals.has_unreliable_quantile(counts.hits, counts.trials)
-    if not (_follows(finding, claim) or unreliable):
+    if not (_follows(finding, claim) or (unreliable and format_1)):
         return "has bounds that do not follow from its counts"
     if finding.violated != (bound > claim.limit) or bound < 0:
         return "has an outcome that does not follow from its bound"

@@ -4,7 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from dpaudit.privacy import bounds
+from dpaudit.privacy.bounds import Numbers
 from dpaudit.privacy.claims import Claim
 from dpaudit.stats import intervals, spending
 
@@ -24,7 +27,6 @@ class Counts(Evidence):
     """
 
     method = "independent"
-    complement_is_certified: ClassVar[bool] = True  # whether it rests on the same limits
 
     hits: tuple[int, int]
     trials: tuple[int, int]
@@ -41,6 +43,17 @@ class Counts(Evidence):
         low, high = intervals.clopper_pearson(self.hits, self.trials, self.alpha)
         return float(low[0]), float(high[1])
 
+    @property
+    def far_box(self) -> tuple[float, float]:
+        """(p_high, q_low): the limits opposite to `box`, which take another alpha."""
+        low, high = intervals.clopper_pearson(self.hits, self.trials, self.alpha)
+        return float(high[0]), float(low[1])
+
+    @property
+    def q_limits(self) -> tuple[float, float]:
+        """On the event's own rate on the second input. They hold while both boxes do."""
+        return self.far_box[1], self.box[1]
+
     def bound(self, claim: Claim) -> float:
         return float(claim.bound(*self.box))
 
@@ -54,7 +67,7 @@ class Counts(Evidence):
         }
 
     def complement(self) -> "Counts":
-        """The opposite event with the inputs swapped."""
+        """The opposite event with the inputs swapped. It rests on the same limits."""
         (x, y), (n, m) = self.hits, self.trials
         return Counts(hits=(m - y, n - x), trials=(m, n), alpha=self.alpha)
 
@@ -74,7 +87,6 @@ class PairedCounts(Counts):
     """
 
     method = "paired"
-    complement_is_certified = False
 
     both: int
 
@@ -94,30 +106,53 @@ class PairedCounts(Counts):
         return sum(self.hits) - self.both
 
     @cached_property
-    def limits(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The lower limits of (u, β, γ), then the upper. One of each holds, all three together."""
-        each, union = spending.for_paired_limits(self.alpha)
-        hits, given = (self.either, *self.only), max(self.either, 1)
-        alphas = 2 * union, 2 * each, 2 * each
-        low, high = intervals.clopper_pearson(hits, (self.trials[0], given, given), alphas)
-        high[1:] = high[1:] if self.either else 1
-        return tuple(low.tolist()), tuple(high.tolist())
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lower limits of (u, β, γ), then the upper. `box` takes three, `far_box` the rest."""
+        return paired_limits(self.either, self.only, self.trials[0], self.alpha)
 
     @cached_property
     def box(self) -> tuple[float, float]:
         """For a test that ignores some hits at random, so that u falls to its lower limit.
 
-        That is post-processing, so every claim covers it. Its ratio is that of the event itself.
+        That is post-processing, so every claim covers it. Its ratio is that of the event itself,
+        whose own q may be above this one.
         """
-        (union, first, _), (_, _, second) = self.limits
-        return (union * (1 - second), union * (1 - first)) if self.either else (0.0, 1.0)
+        p_low, q_high = paired_box(*self.limits)
+        return float(p_low), float(q_high)
+
+    @property
+    def far_box(self) -> tuple[float, float]:
+        """For the event's rates scaled up, so that u rises to its upper limit."""
+        p_high, q_low = paired_box(*self.limits[::-1])
+        return float(p_high), float(q_low)
+
+    @property
+    def q_limits(self) -> tuple[float, float]:
+        low, high = self.limits
+        return float(low[0] * (1 - high[1])), float(high[0] * (1 - low[1]))
 
     def complement(self) -> "PairedCounts":
+        """It rests on other limits, so its bounds take an alpha of their own."""
         n = self.trials[0]
         return replace(self, hits=(n - self.hits[1], n - self.hits[0]), both=n - self.either)
 
     def __str__(self) -> str:
         return f"{super().__str__()}; paired, {self.both:,} on both"
+
+
+def paired_limits(
+    either: Numbers, only: tuple[Numbers, Numbers], pairs: Numbers, alpha: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """`PairedCounts.limits`, for arrays of counts too."""
+    each, union = spending.for_paired_limits(alpha)
+    of_union = intervals.clopper_pearson(either, pairs, 2 * union)
+    low, high = intervals.clopper_pearson(np.array(only), np.maximum(either, 1), 2 * each)
+    return np.array([of_union[0], *low]), np.array([of_union[1], *np.where(either, high, 1)])
+
+
+def paired_box(low: np.ndarray, high: np.ndarray) -> tuple[Numbers, Numbers]:
+    """`PairedCounts.box`, from those limits. Without a hit, nothing is known."""
+    return low[0] * (1 - high[2]), np.where(low[0], low[0] * (1 - low[1]), 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)

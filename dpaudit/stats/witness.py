@@ -57,7 +57,7 @@ class Witness:
         return {each.name: getattr(self, each.name) for each in fields(Witness)} | changes
 
     def turned(self) -> "Witness":
-        """The opposite event with the inputs swapped."""
+        """The opposite event with the inputs swapped. If paired, that is another test."""
         assert self.pair is not None and self.event is not None
         return replace(
             Witness(**self.as_fields()),
@@ -101,7 +101,7 @@ class Finding(Witness, LowerBounds):
     """The strongest certified witness of one kind, with its bounds. See docs/results.md."""
 
     violated: bool
-    ladder: tuple[Counts, ...] = ()  # other thresholds on the same score, certified too
+    ladder: tuple[Evidence, ...] = ()  # other thresholds on the same score, certified too
     histogram: Histogram | None = None
     signs: tuple[str, ...] = ()  # hints at the cause, from the search
 
@@ -110,6 +110,11 @@ class Finding(Witness, LowerBounds):
         bounds = witness.counts.lower_bounds(claim)
         violated = bounds[claim.field] > claim.limit
         return cls(**witness.as_fields(), **bounds, violated=violated, ladder=tuple(ladder))
+
+    @property
+    def certified_counts(self) -> list[Counts]:
+        """Its own, and then those of its ladder."""
+        return [replace(self, evidence=each).counts for each in (self.evidence, *self.ladder)]
 
     def withheld(self) -> Self:
         """With nothing that quotes an input or an output (guarantee 8)."""

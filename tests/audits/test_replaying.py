@@ -18,6 +18,16 @@ def counting(epsilon, shift=0):
     return release
 
 
+def unpaired(release):
+    """The same distribution, from other random numbers on each input."""
+
+    def changed(data, *, rng, n_runs):
+        own = np.random.default_rng([rng.integers(2**62), len(data)])
+        return release(data, rng=own, n_runs=n_runs)
+
+    return changed
+
+
 def stored_audit(mechanism, **keywords):
     keywords = {"epsilon": 1, "runs": 20_000, "pair": ([0], [0, 0]), "seed": 1} | keywords
     return Result.from_json(dpaudit.audit(mechanism, jobs=1, **keywords).to_json())
@@ -63,6 +73,40 @@ def test_counts_are_of_the_stored_event_in_the_stored_order(leaky, above):
     (new,) = replay(replace(leaky, findings=(old,)), counting(1.5)).findings
     assert (new.event, new.trials) == (old.event, old.trials)
     assert np.allclose(np.divide(new.hits, new.trials), np.divide(old.hits, old.trials), atol=0.03)
+
+
+@pytest.fixture(scope="module")
+def faint():
+    """A leak that paired runs show, and as many independent runs do not."""
+    stored = stored_audit(counting(0.125), epsilon=0.1)
+    assert (stored.verdict, stored.findings[0].method) == ("violated", "paired")
+    return stored
+
+
+@pytest.mark.slow
+def test_a_paired_witness_is_replayed_in_pairs(faint):
+    result = replay(faint, counting(0.125))
+    assert (result.exit_status, result.findings[0].method) == (1, "paired")
+    assert result.findings[0].both == result.findings[0].hits[1]
+    assert replay(faint, counting(0.1)).exit_status == 0
+
+
+@pytest.mark.slow
+def test_code_that_no_longer_pairs_confirms_a_fix_only_on_more_runs(faint):
+    in_pairs = replay(faint, counting(0.1)).runs
+    weak = replay(faint, unpaired(counting(0.1)), runs=in_pairs)
+    assert weak.exit_status == 3
+    enough = int(weak.reason.split("--runs ")[1].rstrip("."))
+    assert replay(faint, unpaired(counting(0.1)), runs=enough).exit_status == 0
+    assert replay(faint, unpaired(counting(0.125)), runs=enough).exit_status == 1
+
+
+@pytest.mark.slow
+def test_without_a_budget_such_code_is_counted_again_within_the_same_confidence(faint):
+    fixed, leaky = (replay(faint, unpaired(counting(epsilon))) for epsilon in (0.1, 0.125))
+    assert (fixed.exit_status, leaky.exit_status) == (0, 1)
+    assert "counted again" in str(fixed)
+    assert fixed.findings[0].alpha == pytest.approx((1 - fixed.confidence) / 2)
 
 
 @pytest.mark.slow

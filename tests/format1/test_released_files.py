@@ -63,17 +63,24 @@ def test_a_witness_is_replayed_with_the_rates_that_it_had(name, folder, monkeypa
     for old, new in zip(stored.findings, replayed.findings, strict=True):
         for x, n, y, m in zip(old.hits, old.trials, new.hits, new.trials, strict=True):
             assert stats.fisher_exact([[x, n - x], [y, m - y]]).pvalue > 1e-6
+        assert new.method == "independent"
 
 
-def test_a_baseline_is_written_as_it_was_read(tmp_path):
+def test_a_baseline_is_written_again_with_its_method(tmp_path):
     stored = FILES / config.BASELINE
     baseline.write(tmp_path / "copy.json", baseline.read(stored).values())
-    assert json.loads((tmp_path / "copy.json").read_bytes()) == json.loads(stored.read_bytes())
+    expected = json.loads(stored.read_bytes()) | {"format": 2}
+    for witness in (each for audit in expected["audits"] for each in audit.get("witnesses", ())):
+        witness["method"] = "independent"
+    assert json.loads((tmp_path / "copy.json").read_bytes()) == expected
 
 
 def outcomes(folder, *only):
     gate = Gate(config.read(folder / "gate.toml"), 2, only=only)
-    return list(gate.run(jobs=1, runner=lambda task, jobs, _: enumerate(map(task, jobs))))
+    done = list(gate.run(jobs=1, runner=lambda task, jobs, _: enumerate(map(task, jobs))))
+    gate.save()
+    assert (folder / config.BASELINE).read_bytes() == (FILES / config.BASELINE).read_bytes()
+    return done
 
 
 @pytest.mark.slow

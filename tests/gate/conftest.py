@@ -18,6 +18,8 @@ def release(data, scale=1.0, *, rng, n_runs):
         raise RuntimeError("out of <budget>")
     if STATE == "constant":
         return np.zeros(n_runs)
+    if STATE == "unpaired":  # the same distribution, from other numbers on each input
+        rng = np.random.default_rng([rng.integers(2**62), len(data)])
     stop = 1 - math.exp(-EPSILON / scale)
     noisy = SHIFT + len(data) + rng.geometric(stop, n_runs) - rng.geometric(stop, n_runs)
     return noisy + 100 * len(data) * (rng.random(n_runs) < 0.05) if STATE == "leaky" else noisy

@@ -128,7 +128,7 @@ def test_the_recorded_bound_is_just_above_the_truth_and_a_pass_states_its_power(
 
 @pytest.mark.slow
 def test_a_move_from_a_half_to_six_tenths_fails_until_it_is_accepted(project):
-    project.configure(project.entry(runs=400_000, pair=None))
+    project.configure(project.entry(runs=50_000, pair=None))
     project.gate(update=True)
     project.change(EPSILON=0.6)
     run = project.gate()
@@ -137,6 +137,21 @@ def test_a_move_from_a_half_to_six_tenths_fails_until_it_is_accepted(project):
     assert project.gate(update=True).outcomes[0].status == "regressed (accepted)"
     assert witnesses(project)[0].upper_bound > 0.6
     assert project.gate().exit_status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("states", [("working", "unpaired"), ("unpaired", "working")])
+def test_another_use_of_random_numbers_is_no_change_and_hides_no_regression(project, states):
+    project.gate()
+    project.change(STATE=states[0])
+    project.gate(update=True)
+    assert witnesses(project)[0].method == ("paired" if states[0] == "working" else "independent")
+    project.change(STATE=states[1])
+    (outcome,) = project.gate().outcomes
+    assert outcome.status == "passed"
+    assert "note" not in dict(outcome.rows)
+    project.change(EPSILON=0.75)
+    assert failures(project.gate()) == (1, [["regressed"]])
 
 
 @pytest.mark.slow
@@ -287,7 +302,7 @@ def test_a_seed_repeats_a_gate_and_its_replay_is_not_the_recorded_count(project)
     project.gate(seed=3, update=True)
     first, again = (project.gate(seed=3).outcomes[0] for _ in range(2))
     assert first.rows == again.rows
-    edit_witness(project, upper_bound=0.1, hits=[10_000, 10_000])
+    edit_witness(project, upper_bound=0.1, hits=[10_000, 10_000], both=10_000)
     after = dict(project.gate(seed=3).outcomes[0].rows)["after"]
     project.gate(seed=3, update=True)
     assert f"{witnesses(project)[0].hits[0]:,} of" not in after
@@ -324,8 +339,10 @@ def test_a_target_in_the_baseline_is_never_imported(recorded):
     [
         (lambda text: text[:100], "damaged"),
         (lambda text: "<<<<<<< HEAD\n" + text, "damaged"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade dpaudit"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade dpaudit"),
         (lambda text: text.replace('"trials": [', '"trials": [-'), "impossible counts"),
+        (lambda text: text.replace('"both": ', '"both": 9'), "impossible pairs"),
+        (lambda text: text.replace('"paired"', '"triple"'), "no method 'triple'"),
         (lambda text: text.replace('"upper_bound": ', '"upper_bound": -'), "impossible upper"),
         (lambda text: '{"format": 1}', "damaged"),
     ],

@@ -9,7 +9,7 @@ import pytest
 
 from dpaudit import AddRemove, Finding, PureDP, Result
 from dpaudit.result.model import HistoryPoint, TriedPair
-from dpaudit.stats.evidence import Counts
+from dpaudit.stats.evidence import Counts, PairedCounts
 from dpaudit.stats.power import Detectable
 from dpaudit.stats.witness import Histogram, largest_bounds
 
@@ -24,8 +24,12 @@ HISTOGRAM = Histogram(
 
 class Make:
     @staticmethod
-    def finding(hits=(5000, 2000), trials=(10_000, 10_000), claim=CLAIM, **fields):
+    def finding(hits=(5000, 2000), trials=(10_000, 10_000), claim=CLAIM, both=None, **fields):
         counts = Counts(hits=hits, trials=trials, alpha=0.002)
+        always = Counts(hits=trials, trials=trials, alpha=0.002)
+        if both is not None:
+            counts = PairedCounts(**vars(counts), both=both)
+            always = PairedCounts(**vars(always), both=trials[0])
         defaults = {
             "kind": "values",
             "violated": counts.bound(claim) > claim.limit,
@@ -34,7 +38,7 @@ class Make:
             "event": None,
             "evidence": counts,
             "event_words": "output ≥ 2",
-            "ladder": (counts, Counts(hits=trials, trials=trials, alpha=0.002)),
+            "ladder": (counts, always),
             "histogram": HISTOGRAM,
         }
         return Finding(**defaults | counts.lower_bounds(claim) | fields)
@@ -77,6 +81,9 @@ class Make:
 
     def violated(self, **fields):
         return self.result(self.finding((6000, 1000)), **fields)
+
+    def paired(self, **fields):
+        return self.result(self.finding((6000, 1000), both=990), **fields)
 
     def inconclusive(self, **fields):
         return self.result(**{"verdict": "inconclusive", "reason": "It always raised."} | fields)

@@ -62,6 +62,7 @@ def visit(browser, tmp_path):
     [
         ("passing", "No violation found", 5),
         ("violated", "Violated", 5),
+        ("paired", "Violated", 5),
         ("inconclusive", "Inconclusive", 0),
     ],
 )
@@ -83,9 +84,10 @@ def test_the_command_can_be_copied(visit, make):
 
 
 @pytest.mark.slow
-def test_long_numbers_fit_a_phone(visit, make):
+@pytest.mark.parametrize("both", [None, 3])
+def test_long_numbers_fit_a_phone(visit, make, both):
     claim = PrivacyProfile(epsilons=(0.0, 1.234567), deltas=(0.4, 1.234e-5))
-    finding = make.finding((10**11, 3), (10**12, 10**12), claim)
+    finding = make.finding((10**11, 3), (10**12, 10**12), claim, both)
     tab = visit(make.result(finding, claim=claim, seed=2**127).to_html())
     assert "1,000,000,000,000" in tab.inner_text(".counts")
 

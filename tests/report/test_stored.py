@@ -25,8 +25,9 @@ def paths(tree):
             yield from ((key, *rest) for rest in paths(tree[key]))
 
 
-def test_a_loaded_result_draws_the_same_page(make, tmp_path):
-    result = make.violated()
+@pytest.mark.parametrize("kind", ["violated", "paired"])
+def test_a_loaded_result_draws_the_same_page(make, tmp_path, kind):
+    result = getattr(make, kind)()
     (tmp_path / "a.json").write_text(result.to_json())
     assert Result.load(str(tmp_path / "a.json")).to_html() == result.to_html()
 
@@ -40,7 +41,7 @@ def test_a_result_prints_briefly(make):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (("format",), 2, "Upgrade dpaudit"),
+        (("format",), 3, "Upgrade dpaudit"),
         (("confidence",), 1, "confidence"),
         (("runs",), -1, "negative"),
         (("verdict",), "no_violation_found", "verdict does not follow"),
@@ -57,11 +58,45 @@ def test_damage_is_named(make, path, value, message):
         Result.from_json(altered(make.violated(), path, value))
 
 
+def test_a_finding_and_its_ladder_keep_their_method(make):
+    for result, method, both in [
+        (make.paired(), "paired", 990),
+        (make.violated(), "independent", None),
+    ]:
+        (tree,) = result.to_dict()["findings"]
+        for counts in (tree, tree["ladder"][0]):
+            assert (counts["method"], counts.get("both")) == (method, both)
+        (finding,) = Result.from_json(result.to_json()).findings
+        assert (finding.evidence, finding.ladder) == (
+            result.findings[0].evidence,
+            result.findings[0].ladder,
+        )
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (("format",), 1, "method does not fit"),
+        (("findings", 0, "both"), 1001, "impossible pairs"),
+        (("findings", 0, "both"), None, "both"),
+        (("findings", 0, "both"), 900, "do not follow from its counts"),
+        (("findings", 0, "hits"), [1000, 1000], "do not follow from its counts"),
+        (("findings", 0, "trials"), [10_000, 10_001], "impossible pairs"),
+        (("findings", 0, "method"), "triple", "no method 'triple'"),
+        (("findings", 0, "method"), "independent", "method does not fit"),
+        (("findings", 0, "ladder", 0, "both"), -1, "impossible pairs"),
+    ],
+)
+def test_damage_to_paired_counts_is_named(make, path, value, message):
+    with pytest.raises(UsageError, match=message):
+        Result.from_json(altered(make.paired(), path, value))
+
+
 @pytest.mark.slow
 @settings(max_examples=70)
 @given(st.data())
 def test_an_altered_result_is_refused_or_drawn(make, data):
-    result = make.violated()
+    result = data.draw(st.sampled_from([make.violated, make.paired]))()
     path = data.draw(st.sampled_from(list(paths(result.to_dict()))))
     odd = [None, -1, 0, 10**400, 1e308, 5e-324, {"$float": "nan"}, {"$float": "inf"}, "", [], {}]
     try:

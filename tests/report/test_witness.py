@@ -1,11 +1,12 @@
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest, norm
+from scipy.stats import binom, binomtest, norm
 
 from dpaudit import L1, AddRemove, ApproxDP, GaussianDP, PureDP, Replace
 from dpaudit.report import curves, meaning, witness
@@ -68,6 +69,33 @@ def test_shown_rates_are_rounded_safely_and_agree_with_the_verdict(make, x, y):
         assert hits > allowed or not finding.violated
     else:
         assert not finding.violated
+
+
+@pytest.mark.parametrize(
+    ("hits", "both"), [((6000, 1000), 990), ((5000, 4900), 4900), ((10**6, 0), 0), ((40, 9), 0)]
+)
+def test_a_paired_bound_can_be_checked_by_hand_from_the_page(make, hits, both):
+    n = 10**6
+    finding = make.finding(hits, (n, n), both=both)
+    page = make.result(finding).to_html()
+    u, beta, gamma = map(float, re.findall(r"<b>[uβγ] [≥≤] ([\d.]+)</b>", page))
+    either = sum(hits) - both
+    tails = [
+        binom.sf(either - 1, n, u),
+        binom.sf(hits[0] - both - 1, either, beta),
+        binom.cdf(hits[1] - both, either, gamma),
+    ]
+    stated = list(map(float, re.findall(r'<span class="whole">([^<]+)</span>', page)))
+    assert stated == pytest.approx([0.04 * finding.alpha, 0.48 * finding.alpha], rel=0.02)
+    for tail, chance in zip(tails, [*stated, stated[1]], strict=True):
+        assert chance / 10 < tail <= chance
+    p, q = map(float, re.search(r"ε ≥ ln\((\S+) / (\S+)\)", page).groups())
+    assert (p, q) == pytest.approx((u * (1 - gamma), u * (1 - beta)), rel=2e-5)
+    assert finding.epsilon_lower - 1e-4 < math.log(p / q) <= finding.epsilon_lower
+
+
+def test_pairs_without_a_hit_are_drawn(make):
+    assert "no gap to certify" in make.result(make.finding((0, 0), both=0)).to_html()
 
 
 def test_a_narrow_violation_is_not_rounded_away(make):

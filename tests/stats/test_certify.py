@@ -1,5 +1,8 @@
 """Guarantees 1 and 2, at the one place that grants bounds."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -29,6 +32,26 @@ class Coins(Source):
     def chunk(self, request, size):
         tally = Tally.empty(request.ladders)
         tally.add(flatten(self.flip(request.input.data, size)), request.ladders, keep=False)
+        return tally
+
+
+class PairedCoins(Coins):
+    """`flip` takes the uniform numbers of a batch to those of its partner."""
+
+    def __init__(self, flip=lambda numbers: numbers, order=lambda numbers: numbers):
+        super().__init__(flip)
+        self.order, self.rng = order, np.random.default_rng(0)
+
+    def chunk(self, request, size):
+        ladders, numbers = request.ladders, self.rng.random(size)
+        tally = (Tally.empty if request.partner is None else Tally.empty_pair)(ladders)
+        sides = zip(tally.sides, request.inputs, (numbers, self.flip(numbers)), strict=False)
+        scores = [
+            side.add(flatten(self.order(its) < data.data), ladders, keep=False)
+            for side, data, its in sides
+        ]
+        if tally.partner:
+            tally.add_both(scores, ladders)
         return tally
 
 
@@ -105,3 +128,59 @@ def test_chunks_that_disagree_void_the_look():
     with pytest.raises(Dependent):
         certifier.draw(both(50_000))
     assert not certifier.certified
+
+
+def in_pairs(source, runs, pair=PAIR, upper=True):
+    certifier = Certifier(source, PureDP(1), 0.01)
+    certifier.open(pair, HEADS, [Look((runs, runs), (0.01,))], tails=[upper])
+    certifier.draw([Request(pair.first, runs, partner=pair.second)])
+    return certifier.certified[0].finding
+
+
+@pytest.mark.parametrize("tails", [None, [True]])
+def test_only_fresh_runs_of_a_tests_own_method_are_counted(tails):
+    certifier, (first, second) = Certifier(PairedCoins(), PureDP(1), 0.1), PAIR.inputs
+    certifier.open(PAIR, HEADS, [Look((100, 100), (0.1,))], tails=tails)
+    paired = [Request(second, 100, partner=first)]
+    own, other = (paired, both(100)) if tails else (both(100), paired)
+    blocks = [replace(request, block=0) for request in own + other]
+    certifier.draw(blocks + other)
+    assert certifier.tests[0].due == (100, 100)
+    certifier.draw(blocks + own + own)
+    finding = certifier.certified[0].finding
+    assert (finding.method, finding.trials) == ("paired" if tails else "independent", (100, 100))
+    assert as_opened(finding).hits == pytest.approx((75, 25), abs=15)
+
+
+@pytest.mark.parametrize("upper", [True, False])
+def test_a_paired_test_certifies_only_the_tail_that_it_declared(upper):
+    # Heads have a ratio of 2, and tails an infinite one.
+    finding = in_pairs(PairedCoins(), 2000, Pair(Input(1.0), Input(0.5), "another rate"), upper)
+    assert (finding.event.above, finding.pair[0].data) == (upper, 1.0 if upper else 0.5)
+    assert finding.both == finding.hits[1]
+    assert finding.ladder == (finding.counts,)
+    assert 0.6 < finding.epsilon_lower < math.log(2) if upper else finding.epsilon_lower > 4
+
+
+@pytest.mark.parametrize(
+    "flip",
+    [
+        lambda numbers: numbers,
+        lambda numbers: 1 - numbers,
+        lambda numbers: np.roll(numbers, 1),
+        # After a rejected draw, each run has the numbers of the next, from a random place on.
+        lambda numbers: np.r_[np.delete(numbers, int(numbers[-1] * len(numbers))), numbers[0]],
+    ],
+    ids=["in step", "opposite", "out of step", "out of step part-way"],
+)
+def test_batches_may_fall_out_of_step(flip):
+    pair = Pair(Input(0.55), Input(0.45), "another rate")
+    finding = in_pairs(PairedCoins(flip), 200_000, pair)
+    assert 0.17 < finding.epsilon_lower <= math.log(0.55 / 0.45)
+
+
+def test_batches_whose_totals_differ_more_than_their_pairs_allow_void_the_look():
+    # One side has n − Σ of the other's hits, and sorting makes nearly every pair agree.
+    source = PairedCoins(lambda numbers: 1 - numbers, order=np.sort)
+    with pytest.raises(Dependent):
+        in_pairs(source, 200_000, Pair(Input(0.5), Input(0.500001), "another rate"))
