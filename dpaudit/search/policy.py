@@ -1,9 +1,11 @@
 """The search's tuned numbers. None of them can make a bound unsound, only weak.
 
-Read them as `policy.NAME` at the time of use, so that benchmarks/policy.py can vary them.
+Each group names the scripts of benchmarks/ that it was set on. A row in brackets is one of
+benchmarks/policy.py that gets worse when that rule is switched off. Read the numbers as
+`policy.NAME` at the time of use, so that the script can vary them.
 """
 
-# Shares of the budget. The last round, which only counts, gets the rest.
+# Shares of the budget (tightness.py). The last round, which only counts, gets the rest.
 SCREENING_SHARE = 0.035  # the first round, of many pairs
 GIVEN_PAIRS_SHARE = 0.1  # the most that it grows to, so that each of the user's pairs is tried
 STRETCHING_SHARE = 0.045  # the second round, where stretched pairs enter
@@ -13,16 +15,16 @@ VALIDATION_SHARE = 0.0075  # for each of up to four inputs, in each stage of val
 MOST_VALIDATION_SHARE = 1 / 8  # of the runs that are left, for one stage
 ALL_RAISED_SHARE = 0.03  # after which a mechanism that has only raised is given up
 LARGE_BUDGET = 1e7  # below it the shares grow, by (LARGE_BUDGET / runs) ** SHARE_GROWTH
-SHARE_GROWTH, MOST_SHARE_GROWTH = 0.13, 1.9
+SHARE_GROWTH, MOST_SHARE_GROWTH = 0.13, 1.9  # [nan-among-several]
 
-# Forecasts of the bound that an event would certify.
+# Forecasts of the bound that an event would certify (tightness.py).
 FORECAST_RUNS, FORECAST_ALPHA = 0.38, 0.3  # shares that each side expects in the last round
 CAUTION = 0.3, 1.6, 2.5  # standard errors in an optimistic, a usual and a conservative forecast
 PRIOR_SCALE = 2  # of the prior on a log-ratio, over the largest that is established
 STRETCH_ERROR = 0.025  # relative, in a log-ratio inferred from a stretched one of 1
 THRESHOLDS = 49  # tried for each score
 
-# Pairs in the race. Numbers to keep and to add are fractions of the number screened.
+# Pairs in the race (tightness.py, unseen.py). Fractions are of the number screened.
 SCREENING_GROWTH, MOST_SCREENED = 0.4, 72  # pairs screened, as a power of the round's runs
 EVEN_SHARE = 0.2  # of a round, spread evenly; the rest goes to the inputs with the fewest runs
 LEAST_RUNS_A_PAIR = 32  # fewer would not show even a gross leak
@@ -33,25 +35,23 @@ KEPT_REAL, KEPT_ASIDE = 1 / 3, 1 / 24  # after screening; the second for edge an
 KEPT_REFINING = 1 / 8, 1 / 18  # in the first round of refining, and in later ones
 KEPT_LAST = 2, 3  # pairs in the last round of learning; the second if over 20 were screened
 ADDED_MOVES = 1 / 8  # variations of the leader, in each round of refining
-ADDED_IF_NO_LEAK = 1 / 6  # further pairs, where screening established nothing
-EDGE_MOVES = 2  # variations of an edge pair that would be counted
-KEPT_BY_SEPARABILITY = 2 / 3  # more real pairs for each that is kept, by the overlap of samples
-KEPT_UNUSUAL = 1 / 4  # more pairs, on which a column varies on only one input
-OPTIMISM = 0.6  # how far a pair's rank moves from its usual forecast to its optimistic one
+EDGE_MOVES = 2  # variations of an edge pair that would be counted [nan-among-several]
+KEPT_UNUSUAL = 1 / 4  # more pairs, on which a column varies on only one input [rare-on-one-record]
+OPTIMISM = 0.6  # how far a pair's rank moves toward its optimistic forecast [nan-among-several]
 SIZE_PENALTY = 0.005  # off a pair's rank, for each doubling of its size
 REFUSAL_PENALTY = 0.15  # off the rank of a pair on which every run raised
 SIMPLER_PAIR_LOSS = 0.03  # the share of the bound that a simpler witness may cost
 
-# Stretched pairs, whose inputs are several steps apart.
+# Stretched pairs, whose inputs are several steps apart (tightness.py).
 STRETCHED_LEAK = 1.6  # the ε that stretching aims for
 STRETCH_MARGIN = 1.2  # the leak that is assumed, over the one that screening established
 STRETCHED_LEADERS, STRETCHED_FIRST = 1 / 8, 1 / 2  # of the screened pairs, by rank and by order
 WIDE_OUTPUT, WIDE_STRETCH = 64, 7  # above so many columns, the least stretch
-RESTRETCH_OUTSIDE = 0.25, 1.6  # the stretch is corrected if it is off by more than these factors
+RESTRETCH_OUTSIDE = 0.25, 1.6  # errors past which it is corrected [far-below-the-claim]
 REAL_KEEPS_UP, STRETCHED_KEEPS_UP = 0.8, 0.7  # of the other group's bound, or it keeps one pair
-TRANSFERRED_SUMS = 2  # linear scores that a real pair takes from its stretched one, beside the best
+TRANSFERRED_SUMS = 2  # linear scores that a real pair takes from its stretched one [wide]
 
-# Which learners get a turn. Strength is in standard deviations of χ² above chance.
+# Which learners get a turn (unseen.py, cost.py). Strength is χ² above chance, in standard errors.
 PILOT_PAIRS = 3  # in each group and round, the pairs that try every learner
 LEARNER_KEEPS_UP = 0.9  # of the best rank on a pilot pair, or the other pairs skip the learner
 STANDS_OUT = 2  # times the pilots' strength, from which a pair skips no learner
@@ -62,25 +62,24 @@ SIGNAL_STRENGTH = 2  # below it, only the cheap learners run
 FEW_RUNS = 300  # a side; with fewer, one column gets all learners whatever its strength
 THRESHOLD_FEATURES = 3  # columns that are tried as their own scores
 DERIVED_KEEPS_UP = 0.5  # of the best column's strength, for a sum, norm or difference to be tried
-INCREMENTS_KEEP_UP = 0.8  # likewise, for the steps of running totals
-KERNEL_RUNS = 3000  # a side, below which a kernel density is tried
-TREE_RUNS, BOOSTING_RUNS = 100, 2000  # a side, from which these are tried
+INCREMENTS_KEEP_UP = 0.8  # likewise, for the steps of running totals [running-totals]
+TREE_RUNS, BOOSTING_RUNS = 100, 2000  # a side, from which these are tried [many-interactions]
 BITS_KEEP_UP = 0.5  # of the bound on values, for low bits to be read in all runs
 BITS_OVER_VALUES = 1.15  # the least ratio of bounds at which low bits leak more than the value
 
-# Merit, just under 1 for events that are harder to read or slower to count.
+# Merit, just under 1 for events that are harder to read or slower to count (unseen.py).
 MERIT_PLAIN_SUM, MERIT_DERIVED, MERIT_FITTED, MERIT_ADDITIVE = 0.995, 0.99, 0.98, 0.975
 MERIT_RESIDUE, MERIT_SHAPE, MERIT_BOOSTED, MERIT_EXACT_FLOATS = 0.97, 0.94, 0.92, 0.9
 MERIT_COST = 12  # a forecast's `noise` that is lost for each unit of merit
 
-# Validation, and the last round.
-VALIDATION_BUDGET = 20_000  # the least that has validation
+# Validation, and the last round (tightness.py).
+VALIDATION_BUDGET = 20_000  # the least that has validation [far-below-the-claim]
 FINAL_PAIRS, FINAL_EVENTS = 4, 3  # from each group, and from each of those pairs
 FINALISTS = 6, 3  # in the first stage, and in the second, which is on real pairs
 FINALIST_KEEPS_UP = 0.7  # its optimistic forecast, over the leader's usual one
 VALIDATION_UNSTRETCH = 3  # the factor by which the first stage lessens the stretch
 MAIN_WEIGHT, NEARBY_WEIGHT, CURVE_WEIGHT = 0.7, 0.22, 0.08  # shares of α among thresholds
-OPTIMISTIC_WEIGHT = 0.04  # for the threshold that leads if counts are taken at face value
+OPTIMISTIC_WEIGHT = 0.04  # for the best threshold if counts are taken at face value [rare-tail]
 NEARBY_THRESHOLDS = -4, -2, -1, 1, 2, 4  # places from the main one
 CURVE_RATES = 0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999  # for the trade-off curve
 UNSEEN_HITS = 0.3  # assumed of a side that had none, when the runs are split
@@ -89,11 +88,11 @@ EDGE_OVER_VALUES = 1.1  # the ratio of bounds at which an established edge leak 
 OTHER_KIND_LEAD = 1.5  # likewise, for an edge or low-bit leak that is not established
 OTHER_KIND_WEIGHTS = 0.4, 1.5  # its runs and α over the main event's; the second if it leads
 
-# Early stopping.
+# Early stopping (early_stopping.py).
 SMALL_ROUNDS_SHARE = 0.06  # of the budget, for small rounds before the usual search
 RESERVED_SHARE = 0.5  # of the budget, which no early test may use
 FIRST_SMALL_ROUND, MOST_ADDED_EARLY = 48, 24  # its runs; the pairs that each such round adds
-SEPARATED, EXTRA_ROUNDS = 0.5, 2  # the separability at which a pair gets rounds of its own
+SEPARATED, EXTRA_ROUNDS = 0.5, 2  # the separability that earns rounds of its own [sum-unclipped]
 STOPPING_SEPARATION = 2.5  # standard errors between the two rates, with one pair in the race
 SMOOTHING = 1.5  # standard errors by which rates move toward a curve through all thresholds
 MOST_EXTRAPOLATION = 3  # an event that needs more than so many times its runs is improved first
@@ -102,7 +101,7 @@ LEARNING_GROWTH = 0.25  # of the runs that are held, between two chances to lear
 REPLACING_NEED = 0.6  # of the runs that the open tests need, below which another is opened
 CLOSER_LOOKS, STILL_SEPARATED = (4, 8, 14), 0.7  # runs a side, where time is too short for a pass
 
-# Caps on memory and time, so that neither grows with the budget.
+# Caps on memory and time, so that neither grows with the budget (cost.py).
 CELLS_AN_INPUT, RUNS_AN_INPUT = 2**21, 2**18  # kept for learning; a cell is one number
 CELLS_A_ROUND, RUNS_A_ROUND = 2**24, 2**21
 CELLS_SHOWN, RUNS_SHOWN = 2**18, 2**14  # kept to describe an event

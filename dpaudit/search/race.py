@@ -170,9 +170,6 @@ class Race:
     def narrow(self, keep: Mapping[Group, int]) -> None:
         kept = {arm for group, count in keep.items() for arm in self.ranked(group)[:count]}
         kept |= {arm for group in VALUE_GROUPS if keep[group] > 1 for arm in self.simplest(group)}
-        # From few runs, how far apart two samples lie is a steadier guide than any one event.
-        apart = sorted(self.ranked("values"), key=lambda arm: -arm.separability("values"))
-        kept.update(apart[: int(keep["values"] * policy.KEPT_BY_SEPARABILITY)])
         # One or two unusual runs prove nothing yet, but they are how a rare leak first shows.
         unusual = [arm for arm in self.ranked("values") + self.ranked("edge-inputs") if arm.unusual]
         kept.update(unusual[: math.ceil((max(keep.values()) + 1) * policy.KEPT_UNUSUAL)])

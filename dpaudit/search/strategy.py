@@ -129,8 +129,6 @@ def _after_screening(race: Race, count: int) -> None:
     edges = max(2, int(count * policy.KEPT_ASIDE))
     real = edges if len(race.arms) > before else max(2, int(count * policy.KEPT_REAL))
     race.narrow({"values": real, "stretched": count, "edge-inputs": edges, "float-bits": 2})
-    if seen == 0:
-        race.widen(int(count * policy.ADDED_IF_NO_LEAK))
 
 
 def _refine(race: Race, count: int, moves: int, restretch: bool) -> None:

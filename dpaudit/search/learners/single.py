@@ -12,7 +12,6 @@ from dpaudit.search.learners.cuts import EXACT, Tolerance, bin_edges, cuts_at, d
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study, contrast
 
 _MOST_CATEGORIES = 4096
-_FOLDS = 6
 _MODULI = np.array([*range(2, 33), 50, 60, 64, 100, 128, 256, 1000])
 
 
@@ -70,36 +69,6 @@ def categories(table: FeatureMatrix, row: int, merit: float) -> Learned:
     score = Steps((table.features[row],), (tuple(edges.tolist()),), (heights,))
     first, second = (np.take(heights, side) for side in table.held_out(cells))
     return Learned(score, (first, second), merit=merit)
-
-
-def smooth_ratio(table: FeatureMatrix, row: int) -> Iterator[Learned]:
-    """A likelihood ratio from kernel densities over ranks, for when runs are too few to hold out.
-
-    Each fold of the runs is scored by what the other folds give.
-    """
-    values = table.sides[0][row], table.sides[1][row]
-    sizes = np.array([len(side) for side in values])
-    edges = bin_edges(
-        np.concatenate(values), int(min(sizes.min() // 3, 48)) + 2, table.tolerances[row]
-    )
-    if len(edges) < 12:
-        return
-    cells = [bin_of(side, edges) for side in values]
-    folds = [np.arange(size) % _FOLDS for size in sizes]
-    by_fold = np.zeros((2, _FOLDS + 1, len(edges) + 2))  # the last fold is empty
-    for side in range(2):
-        np.add.at(by_fold[side], (folds[side], cells[side]), 1)
-    total = by_fold.sum(axis=(0, 1))
-    places = (total.cumsum() - total / 2) / sizes.sum()
-    places[0] = -9  # NaN is near no number
-    kernel = np.exp(-(((places[:, None] - places) / (0.22 * sizes.min() ** -0.25)) ** 2) / 2)
-    others = by_fold.sum(axis=1, keepdims=True) - by_fold
-    first, second = (others @ kernel + 2) / others.sum(axis=2, keepdims=True)
-    ratios = np.log(first / second)
-    score = Steps((table.features[row],), (tuple(edges.tolist()),), (rounded(ratios[-1]),))
-    yield Learned(
-        score, (ratios[folds[0], cells[0]], ratios[folds[1], cells[1]]), merit=policy.MERIT_SHAPE
-    )
 
 
 def intervals(table: FeatureMatrix, row: int) -> Iterator[Learned]:
@@ -195,5 +164,3 @@ def shapes(table: FeatureMatrix) -> Iterator[Learned]:
     if table.tolerances[row] != EXACT:
         yield categories(table, row, merit=policy.MERIT_SHAPE)
     yield from intervals(table, row)
-    if min(table.splits) < policy.KERNEL_RUNS:
-        yield from smooth_ratio(table, row)
