@@ -156,7 +156,7 @@ def inherited_by_replay(stored: Result) -> dict[str, Any]:
 
 @functools.cache
 def versions() -> dict[str, str]:
-    packages = ("dpaudit", "numpy", "scipy", "statsmodels", "scikit-learn")
+    packages = ("dpaudit", "numpy", "scipy", "scikit-learn")
     found = {name: metadata.version(name) for name in packages}
     return {"python": platform.python_version(), **found}
 

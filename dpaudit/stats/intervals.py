@@ -1,4 +1,4 @@
-"""Confidence limits on a rate. SciPy and statsmodels are imported on use: workers need neither."""
+"""Confidence limits on a rate. SciPy is imported on use, since workers do not need it."""
 
 import warnings
 from typing import Any
@@ -13,17 +13,17 @@ _TAIL_TOLERANCE = 1e-6  # relative, so that rounding alone seldom has a limit so
 def clopper_pearson(hits: Numbers, trials: Numbers, alpha: Numbers) -> tuple[Numbers, Numbers]:
     """Exact limits on a rate. Each end fails with probability at most alpha / 2.
 
-    A limit is the rate at which so many hits or more (or fewer) have that probability. statsmodels
-    finds it with SciPy's beta quantile, which can be far off (see `has_unreliable_quantile`). So
-    each is checked against its binomial tail, and solved again where it fails.
+    A limit is the rate at which so many hits or more (or fewer) have that probability. That is a
+    beta quantile, and SciPy's can be far off (see `has_unreliable_quantile`). So each is checked
+    against its binomial tail, and solved again where it fails.
     """
-    from scipy.special import betainc, betaincc
-    from statsmodels.stats.proportion import proportion_confint
+    from scipy.special import betainc, betaincc, betainccinv, betaincinv
 
     shape = np.broadcast(hits, trials, alpha).shape
     k, n, level = (np.broadcast_to(x, shape).astype(float).ravel() for x in (hits, trials, alpha))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # they are checked
-        low, high = proportion_confint(k, n, alpha=level, method="beta")
+        low = np.where(k > 0, betaincinv(k, n - k + 1, level / 2), 0.0)
+        high = np.where(k < n, betainccinv(k + 1, n - k, level / 2), 1.0)
     # The tails are incomplete beta functions (DLMF 8.17.5).
     low = _checked(low, betainc, k, n - k + 1, level / 2, widest=0.0)
     high = _checked(high, betaincc, k + 1, n - k, level / 2, widest=1.0)

@@ -94,9 +94,8 @@ def test_limits_rise_with_the_hits_in_arrays_of_any_shape():
 @pytest.mark.parametrize("answer", [math.nan, 0.0, 0.5, 1.0])
 def test_a_limit_that_fails_its_tail_is_solved_again(monkeypatch, answer):
     expected = tuple(stats.binomtest(3, 17).proportion_ci(0.97, method="exact"))
-    monkeypatch.setattr(
-        "statsmodels.stats.proportion.proportion_confint", lambda *_, **__: np.full((2, 1), answer)
-    )
+    for quantile in ("betaincinv", "betainccinv"):
+        monkeypatch.setattr(f"scipy.special.{quantile}", lambda *_: answer)
     assert intervals.clopper_pearson(3, 17, 0.03) == pytest.approx(expected, rel=1e-9)
 
 
