@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from dpaudit.sampling import secrecy
 from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.composition import Composed
 from dpaudit.sampling.loading import Function, describe_exception
-from dpaudit.sampling.seeding import CommonRandomness, Randomness
+from dpaudit.sampling.seeding import CommonRandomness, Randomness, restoring_globals
 from dpaudit.sampling.watchdog import Overdue, Watchdog, watching
 from dpaudit.stats.tallies import Tally
 
@@ -30,6 +30,7 @@ _LARGEST_BATCH = 2**15
 _COMMON_BATCH = 2**13
 _CALLS_AT_ONCE = 2**12
 _SINGLE_RETRIES = 8
+_SECONDS_A_TASK = 2  # then it hands back its remaining chunks, which were expected to be quick
 _NOT_OUTPUT = (KeyboardInterrupt, MemoryError, Fault, Overdue)
 _GLOBAL_STATE = threading.RLock()  # numpy.random, random and stdout belong to the whole process
 
@@ -58,12 +59,31 @@ class Caller:
 
     def run(self, chunk: Chunk) -> Tally:
         """Raises Overdue for a call that hangs, outside a worker."""
-        limit = self._subject.timeout or chunk.limit
-        with _GLOBAL_STATE, watching(limit, fatal=self._in_worker) as watchdog:
-            if not self._subject.sensitive:
-                return self._run(chunk, watchdog)
-            with secrecy.withholding(usage_errors=True), secrecy.muted():
-                return self._run(chunk, watchdog)
+        return self.run_task([chunk])[0]
+
+    def run_task(
+        self, chunks: Sequence[Chunk], on_start: Callable[[int], None] = lambda _: None
+    ) -> list[Tally]:
+        """The tallies of the first chunks, and usually of all. Each is what it would be alone.
+
+        `on_start` is told each chunk's position, so that a failure can be laid to its input.
+        """
+        limit = self._subject.timeout or max(chunk.limit for chunk in chunks)
+        tallies: list[Tally] = []
+        with _GLOBAL_STATE, contextlib.ExitStack() as stack:
+            watchdog = stack.enter_context(watching(limit, fatal=self._in_worker))
+            if self._subject.sensitive:
+                stack.enter_context(secrecy.withholding(usage_errors=True))
+                stack.enter_context(secrecy.muted())
+            stack.enter_context(_silence())
+            stack.enter_context(restoring_globals())
+            deadline = time.perf_counter() + _SECONDS_A_TASK
+            for position, chunk in enumerate(chunks):
+                on_start(position)
+                tallies.append(self._run(chunk, watchdog))
+                if time.perf_counter() > deadline:
+                    break
+        return tallies
 
     def _run(self, chunk: Chunk, watchdog: Watchdog) -> Tally:
         started = time.perf_counter()
@@ -71,14 +91,14 @@ class Caller:
         randomness = (
             Randomness(chunk.seed)
             if chunk.common is None
-            else CommonRandomness(chunk.seed, chunk.common, chunk.shared)
+            else CommonRandomness(chunk.seed, chunk.common, chunk.shared, self.batched)
         )
         keywords = {**self._subject.params, **({"rng": randomness.rng} if self._takes_rng else {})}
         call = functools.partial(self._function, **keywords) if keywords else self._function
         deadline, outside = started + chunk.allowance, sys.exception()
-        with _silence(), randomness.installed():
+        with randomness.installed():
             sides = [
-                (_Calls(call, copier(data.value), randomness.start, watchdog, outside), its)
+                (_Calls(call, copier(data.value), randomness, watchdog, outside), its)
                 for data, its in zip(chunk.inputs, tally.sides, strict=True)
             ]
             try:
@@ -107,7 +127,10 @@ class Caller:
                 # Until an output has varied, no part of it may be skipped.
                 everything = chunk.keep or not tally.varied
                 outputs = flatten(batch, wanted, everything=everything, positional=positional)
-                scores.append(tally.add(outputs, chunk.ladders, chunk.keep))
+                if chunk.is_probe:
+                    tally.keep(outputs)
+                else:
+                    scores.append(tally.add(outputs, chunk.ladders, chunk.keep))
                 size, until = outputs.size, math.inf  # the partner makes as many
             if len(sides) > 1:
                 whole.add_both(scores, chunk.ladders)
@@ -133,13 +156,13 @@ class _Calls:
 
     call: Callable[..., Any]
     fresh_copy: Callable[[], Any]
-    start: Callable[[int], None] | None  # is told the number of each run or batch, to pair it
+    randomness: Randomness | None  # is told of each run or batch, to pair it
     watchdog: Watchdog
     outside: BaseException | None  # the exception that dpaudit's caller is handling, if any
 
     def one_at_a_time(self, runs: int, tally: Tally, deadline: float = math.inf) -> list[Any]:
         """Fewer than `runs` if `time.perf_counter` passes the deadline."""
-        call, start = self.call, self.start
+        call, start = self.call, self.randomness and self.randomness.start
         outputs: list[Any] = []
         append, clock, fresh_copy = outputs.append, time.perf_counter, self.fresh_copy
         check_at = min(self.watchdog.renew_at, deadline)
@@ -164,8 +187,8 @@ class _Calls:
     def one_batch(self, runs: int, tally: Tally) -> Any:
         if time.perf_counter() > self.watchdog.renew_at:
             self.watchdog.renew()
-        if self.start:
-            self.start(tally.runs)
+        if self.randomness:
+            self.randomness.start_batch(tally.runs, runs)
         try:
             batch = self.call(self.fresh_copy(), n_runs=runs)
         except (*_NOT_OUTPUT, UsageError):
@@ -179,7 +202,7 @@ class _Calls:
         # One exception stands for all the runs only if each would have raised the same. The
         # batch's own may quote the batch's size, which is ours and no part of the output.
         alone, singly = Tally([]), functools.partial(self.call, n_runs=1)
-        singles = replace(self, call=singly, start=None).one_at_a_time(_SINGLE_RETRIES, alone)
+        singles = replace(self, call=singly, randomness=None).one_at_a_time(_SINGLE_RETRIES, alone)
         if alone.raised < _SINGLE_RETRIES or flatten(singles).unlike_first().any():
             raise Fault(
                 f"A batch of {runs} runs raised where single runs do not all raise alike, so its "

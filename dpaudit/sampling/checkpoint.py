@@ -259,12 +259,12 @@ class Checkpoint:
 
     def _row(self, chunk: Chunk, tally: Tally) -> tuple[Any, ...]:
         """Outputs that the seed redraws are left out, if they are sensitive or slow to store."""
-        summary = repr(chunk.seed), _request_hash(chunk), comparing.digest(tally), tally.seconds
+        summary = repr(chunk.seed), _request_hash(chunk)
         if tally.outputs is not None and self.repeatable():
             bulky = tally.outputs.values.nbytes > max(tally.seconds * _BYTES_A_SECOND, 2**14)
             if bulky or self.sensitive:
-                return *summary, None, None
-        return *summary, *_encoded(tally, self.sensitive)
+                return *summary, comparing.digest(tally), tally.seconds, None, None
+        return *summary, None, tally.seconds, *_encoded(tally, self.sensitive)
 
     def _create(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -287,10 +287,11 @@ def _request_hash(chunk: Chunk) -> str:
 
 
 def _encoded(tally: Tally, sensitive: bool) -> tuple[str, bytes]:
+    partner, its_content = _encoded(tally.partner, sensitive) if tally.partner else (None, b"")
     fields: dict[str, Any] = vars(tally) | {
         "hits": [each.tolist() for each in tally.hits],
         "both": [each.tolist() for each in tally.both],
-        "partner": tally.partner and _encoded(tally.partner, sensitive)[0],  # it keeps no outputs
+        "partner": partner,
         "error": "" if sensitive else tally.error,
     }
     if (outputs := tally.outputs) is None:
@@ -298,18 +299,20 @@ def _encoded(tally: Tally, sensitive: bool) -> tuple[str, bytes]:
     labels, values = list(outputs.labels.items()), outputs.values
     stored = {"values": values.dtype.str, "labels": labels, "spare": sorted(outputs.spare)}
     fields["outputs"] = vars(outputs) | stored
-    return json.dumps(fields), values.tobytes()
+    return json.dumps(fields), values.tobytes() + its_content
 
 
 def _decoded(text: str, content: bytes) -> Tally:
     fields = json.loads(text)
     counts = {key: [np.array(each, np.int64) for each in fields[key]] for key in ("hits", "both")}
-    partner = fields["partner"] and _decoded(fields["partner"], b"")
-    tally = Tally(**fields | counts | {"partner": partner})
+    tally, size = Tally(**fields | counts), 0
     stored: Any = tally.outputs
     if stored is not None:
         names = tuple(stored["names"])
-        values = np.frombuffer(content, stored["values"]).reshape(len(names), stored["size"])
+        values = np.frombuffer(content, stored["values"], len(names) * stored["size"])
+        values = values.reshape(len(names), stored["size"])
+        size = values.nbytes
         stored |= {"names": names, "values": values.copy(), "labels": dict(stored["labels"])}
         tally.outputs = Outputs(**stored | {"spare": frozenset(stored["spare"])})
+    tally.partner = fields["partner"] and _decoded(fields["partner"], content[size:])
     return tally

@@ -1,7 +1,7 @@
 """Divides runs into chunks. The seed of every chunk is chosen here."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from dpaudit.privacy.inputs import Input, Pair
 from dpaudit.sampling.observed import Observed
+from dpaudit.sampling.seeding import to_share
 from dpaudit.sampling.source import Source
-from dpaudit.stats.tallies import LEAST_CHUNKS, Ladder, Request
+from dpaudit.stats.tallies import HEAD, LEAST_CHUNKS, Ladder, Request
 
 # A seed is the audit's seed, one of these purposes, and the chunk's place within that purpose. So
 # the runs of a round share no random numbers with those that time or check the mechanism.
@@ -43,6 +44,17 @@ class Chunk:
     def inputs(self) -> tuple[Input, ...]:
         return (self.input,) if self.partner is None else (self.input, self.partner)
 
+    @property
+    def calls(self) -> int:
+        """Its runs on all inputs."""
+        return self.runs * len(self.inputs)
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether it is a few runs of a block, which are only kept."""
+        of_a_block = self.common is not None and self.partner is None
+        return of_a_block and self.keep and not self.ladders and self.runs <= HEAD
+
 
 class ChunkFactory:
     """Makes the chunks of one audit. It reads the source's `clock` and `positional`."""
@@ -57,16 +69,15 @@ class ChunkFactory:
         """All inputs advance together, in a random order, so that no state can favour one."""
         self._rounds += 1
         order = np.random.default_rng([self._seed, _ORDER, self._rounds])
-        clock, count = self._source.clock, sum(len(each.chunk_sizes()) for each in requests)
+        sizes_of = [request.chunk_sizes() for request in requests]
+        clock, count = self._source.clock, sum(map(len, sizes_of))
         placed = []
-        for number, request in enumerate(requests):
-            sizes = request.chunk_sizes()
+        for number, (request, sizes) in enumerate(zip(requests, sizes_of, strict=True)):
             for index, size in enumerate(sizes):
-                chunk = self._chunk(
-                    request.input,
+                chunk = self._for_request(
+                    request,
                     size,
                     (_ROUND, self._rounds, number, index),
-                    ladders=request.ladders,
                     keep=request.keep,
                     # Chunks this small could share noise within a batch and not show it.
                     singly=request.certifies and request.runs < 16 * LEAST_CHUNKS,
@@ -74,16 +85,17 @@ class ChunkFactory:
                     request=number,
                     index=index,
                 )
-                chunk = self._paired(chunk, request)
                 placed.append(((index + order.random()) / len(sizes), chunk))
         return [chunk for _, chunk in sorted(placed, key=lambda entry: entry[0])]
 
-    def _paired(self, chunk: Chunk, request: Request) -> Chunk:
-        if request.block is None and request.partner is None:
-            return chunk
-        block = request.block
-        common = chunk.seed if block is None else (self._seed, _BLOCK, block, chunk.index)
-        return replace(chunk, common=common, shared=self._observed.shared, partner=request.partner)
+    def _for_request(
+        self, request: Request, runs: int, key: tuple[int, ...], /, **fields: Any
+    ) -> Chunk:
+        if request.block is not None or request.partner is not None:
+            common = key if request.block is None else (_BLOCK, request.block, fields["index"])
+            fields |= {"common": (self._seed, *common), "shared": self._observed.shared}
+        fields |= {"ladders": request.ladders, "partner": request.partner}
+        return self._chunk(request.input, runs, key, **fields)
 
     def examination(self, data: Input, runs: int, turn: int) -> tuple[Chunk, Chunk]:
         """The chunk to run, which is the same in each turn, and its entry in a checkpoint."""
@@ -96,20 +108,17 @@ class ChunkFactory:
         key = _EXAMINATION, 0, 0, turn
         return self._chunk(data, runs, key, keep=True, common=common, shared=shared)
 
-    def timing(self, data: Input, runs: int, width: int) -> Chunk:
-        return replace(self._chunk(data, runs, (_TIMING,)), width=width)
+    def timing(self, data: Input, runs: int, width: int, drew: Collection[str] = ()) -> Chunk:
+        """The generators that the mechanism `drew` from give common numbers, which cost more."""
+        chunk = replace(self._chunk(data, runs, (_TIMING,)), width=width)
+        return replace(chunk, common=chunk.seed, shared=to_share(drew)) if drew else chunk
 
     def pilot(self, requests: Sequence[Request]) -> list[Chunk]:
         """A small copy of a round, to tell how long the round would take."""
         return [
-            self._paired(
-                self._chunk(
-                    r.input, r.runs // _PILOT + 1, (_TIMING, i), ladders=r.ladders, index=i
-                ),
-                r,
-            )
+            self._for_request(request, request.runs // _PILOT + 1, (_TIMING, i), index=i)
             for i in range(2)
-            for r in requests
+            for request in requests
         ]
 
     def comparison(self, data: Input, runs: int) -> Chunk:

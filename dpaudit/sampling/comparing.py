@@ -13,6 +13,7 @@ _FALSE_ALARM = 1e-10  # for each chunk that is compared
 _CONFIRMATIONS = 3
 _MOST_COLUMNS = 256
 _QUANTILES = np.linspace(0, 1, 17)
+_CLOSE, _LEAST_RUNS_FOR_CLOSE = 0.1, 16  # the share of the variance that pairing may leave
 _LEAST_MATCHES = 6  # so many runs unlike the commonest value make a match by chance unlikely
 
 
@@ -57,9 +58,12 @@ def _share_a_stream(first: Outputs, second: Outputs) -> bool:
 
 
 def agree_in_part(first: Tally, second: Tally) -> bool:
-    """Whether some column varies, and is the same in both chunks run for run."""
+    """Whether some column varies, and is the same in both chunks run for run, or nearly so."""
     ours, theirs = (_outputs(each).take(_outputs(first).names) for each in (first, second))
-    return bool((differs(ours, ours[:, :1]).any(axis=1) & ~differs(ours, theirs).any(axis=1)).any())
+    same = differs(ours, ours[:, :1]).any(axis=1) & ~differs(ours, theirs).any(axis=1)
+    with np.errstate(all="ignore"):
+        close = (ours - theirs).var(axis=1) < _CLOSE * (ours.var(axis=1) + theirs.var(axis=1))
+    return bool(same.any() or (first.runs >= _LEAST_RUNS_FOR_CLOSE and close.any()))
 
 
 def digest(tally: Tally) -> str:

@@ -12,13 +12,13 @@ import platform
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from dpaudit.sampling import scripts
-from dpaudit.stats.tallies import Tally, Use
+from dpaudit.stats.tallies import Use
 
 _MOST_BYTES_READ = 2**28  # a larger file is known by its size and time
 _NOT_CONTENT = ("/proc/", "/sys/", "/dev/")
@@ -47,12 +47,6 @@ class Watcher:
         uses += [use._replace(written=True) for use in uses_of(log.written)]
         # A program may unpack its own libraries each time that it starts.
         uses += [use for use in uses_of(log.running, began) if use.stamp]
-
-    def run(self, task: Callable[[], Tally]) -> Tally:
-        with self.watching() as uses:
-            tally = task()
-        tally.used = uses
-        return tally
 
     def modules(self, began: int | None = None) -> list[Use]:
         """The modules not yet reported. The version of Python stands for the standard library."""

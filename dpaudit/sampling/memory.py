@@ -15,6 +15,7 @@ from dpaudit.privacy.inputs import Input
 from dpaudit.sampling.chunks import Chunk, warm_up
 from dpaudit.sampling.comparing import alike
 from dpaudit.sampling.copies import LEAST_COPIES, FreshCopies
+from dpaudit.sampling.seeding import URANDOM
 from dpaudit.stats import independence
 from dpaudit.stats.tallies import Tally
 
@@ -42,8 +43,9 @@ class MemoryCheck:
         self._loads_slowly = False
 
     def observe(self, data: Input, tally: Tally) -> None:
-        steady = tally.runs >= _LEAST_EQUAL_RUNS and not tally.varied
-        if tally.drew or (steady and tally.drew is not None):
+        if tally.drew is None or URANDOM in tally.drew:  # which only paired runs can see
+            return
+        if tally.drew or (tally.runs >= _LEAST_EQUAL_RUNS and not tally.varied):
             self._drew[data].add(bool(tally.drew))
 
     def remembers(self, checks: Sequence[Chunk], budget: int, seconds_per_run: float) -> bool:

@@ -24,7 +24,7 @@ from dpaudit.sampling.scheduler import Scheduler
 from dpaudit.sampling.source import Source
 from dpaudit.sampling.streams import StreamChecks
 from dpaudit.sampling.timing import cost_of_a_run
-from dpaudit.stats.tallies import Ladder, Request, Tally
+from dpaudit.stats.tallies import HEAD, Ladder, Request, Tally
 
 if TYPE_CHECKING:
     from dpaudit.sampling.checkpoint import Checkpoint
@@ -97,8 +97,8 @@ class Sampler(Source):
         by_request: list[list[Tally]] = [[] for _ in requests]
         for (request, _), tally in sorted(tallies.items()):
             by_request[request].append(tally)
-            self._observed.width = max(self._observed.width, tally.width)
-            if tally.head:
+            self._observed.width = max(self._observed.width, *(t.width for t in tally.sides))
+            if tally.head or (tally.varied and tally.runs <= HEAD):
                 self._observed.varied_on = requests[request].input
         return by_request
 
@@ -113,20 +113,32 @@ class Sampler(Source):
         self.repeatable &= identical([first], [again])
         self._observed.width = max(self._observed.width, first.width)
         self._observed.drew.update(first.drew or ())
+        if first.varied or again.varied or first.first != again.first:
+            self._observed.varied_on = data
         return first
 
     def start_pairing(self, data: Input) -> bool:
-        shared = self._observed.drew - {seeding.RNG}
-        # Every chunk must then run in a worker, so that all pairs have one joint law.
-        if not self.repeatable and (self._pool.isolated or in_a_worker()):
-            shared.add(seeding.URANDOM)
-        self._observed.shared = tuple(sorted(shared))
-        if self.repeatable or not (shared or self._observed.drew):
-            return self.repeatable
+        observed = self._observed
+        drew, varied = observed.drew, observed.varied_on
+        # Inputs on which nothing is drawn do not say what the others will draw from.
+        observed.shared = shared = seeding.to_share(drew if drew or varied else seeding.STANDARD)
+        # With `os.urandom` every chunk must run in a worker, so that all pairs have one joint law.
+        may_seed_urandom = self._pool.isolated or in_a_worker()
+        if self.repeatable and (varied or not may_seed_urandom):
+            return True
+        if not (drew or may_seed_urandom):
+            return False
+        observed.shared += (seeding.URANDOM,) * may_seed_urandom
         runs = min(max(self.budget // 200, 2), _RUNS_TO_TRY_PAIRING)
-        chunks = [self._chunks.trial_of_pairing(data, runs, turn) for turn in range(2)]
+        chunks = [self._chunks.trial_of_pairing(varied or data, runs, turn) for turn in range(2)]
         with self._round():
-            return agree_in_part(*map(self._check, chunks, chunks))
+            first, again = map(self._check, chunks, chunks)
+        if not (urandom := first.drew == again.drew == [seeding.URANDOM]):
+            observed.shared = shared
+        if identical([first], [again]):
+            return self.repeatable or urandom or bool(drew)
+        self.repeatable = False
+        return agree_in_part(first, again)
 
     def _check(self, chunk: Chunk, entry: Chunk) -> Tally:
         """Runs of the original, which a checkpoint keeps under `entry`."""
@@ -147,7 +159,7 @@ class Sampler(Source):
         if self.clock.seconds is None:
             return 0.0
         pilot = self._chunks.pilot(requests)
-        share = sum(chunk.runs for chunk in pilot) / sum(request.runs for request in requests)
+        share = sum(c.calls for c in pilot) / sum(r.runs * len(r.inputs) for r in requests)
         with self._round():
             self._scheduler.prepare(pilot)
             started = time.perf_counter()

@@ -3,17 +3,25 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, starmap
 
 from dpaudit.privacy.inputs import Input
 from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.observed import Observed
-from dpaudit.sampling.pool.dispatch import ChunkFailed, WorkerPool
+from dpaudit.sampling.pool.dispatch import ChunkFailed, Task, WorkerPool
 from dpaudit.sampling.pool.workers import Unportable, usable_cores
 from dpaudit.sampling.source import Source
 from dpaudit.sampling.streams import StreamChecks
 from dpaudit.stats.tallies import Tally
 
 _SECONDS_WORTH_WORKERS = 1.5
+# The least and the most seconds for a task of several chunks. To send one takes about a twentieth
+# of the least.
+_TASK_SECONDS, _TASK_SECONDS_ON_EXECUTOR = (0.01, 0.1), (0.1, 1.0)
+_TASKS_A_CORE = 2  # in a round, at least, so that no core waits long for another
+_SECONDS_A_CHUNK = 2e-4  # beside its runs
+_CELLS_A_TASK = 2**20  # of its inputs, and of the outputs that it keeps
+_UNKNOWN_CORES = 64  # that an executor is taken to have
 
 
 class Scheduler:
@@ -45,25 +53,56 @@ class Scheduler:
         """As they finish. Those with an allowance are skipped once the search is out of time."""
         pool, waiting = self._pool, deque(chunks)
         self._check_inputs(waiting)
+        calls = sum(chunk.calls for chunk in chunks)
+
+        def finished(task: Task, tallies: list[Tally]) -> Iterator[tuple[Chunk, Tally]]:
+            waiting.extendleft(reversed(task[len(tallies) :]))
+            return zip(task, tallies, strict=False)
+
+        def collect() -> Iterator[tuple[Chunk, Tally]]:
+            return chain.from_iterable(starmap(finished, pool.collect()))
+
         while waiting or pool.running:
             if waiting and self._should_parallelize():
                 while pool.running:  # their worker may be about to be stopped
-                    yield from pool.collect()
+                    yield from collect()
                 self._parallelize(waiting[0].input)
                 self._check_inputs(waiting)
             if waiting and waiting[0].allowance < math.inf and self._source.clock.search_is_over():
                 waiting.popleft()
-            elif waiting and not pool.isolated and self._must_run_locally(waiting[0]):
-                yield waiting[0], pool.run_locally(waiting.popleft())
-            elif waiting and pool.dispatch(waiting[0]):
-                waiting.popleft()
+            elif waiting and self._must_run_here(waiting[0]):
+                task = self._next_task(waiting, calls, len(chunks))
+                yield from finished(task, pool.run_task_locally(task))
+            elif waiting and pool.has_room_for(waiting[0]):
+                pool.dispatch(self._next_task(waiting, calls, len(chunks)))
             else:
-                yield from pool.collect()
+                yield from collect()
 
-    def _must_run_locally(self, chunk: Chunk) -> bool:
+    def _next_task(self, waiting: deque[Chunk], calls: int, chunks: int) -> Task:
+        """Takes the first chunk and, if that is quick, more. Their round has so many of both.
+
+        A chunk's seed fixes its result, so this may depend on the time.
+        """
+        pool, task = self._pool, [waiting.popleft()]
+        least, most = _TASK_SECONDS_ON_EXECUTOR if pool.on_executor else _TASK_SECONDS
+        cores = pool.executor_cores or _UNKNOWN_CORES if pool.on_executor else len(pool.workers)
+        share = self._seconds(calls, chunks) / (_TASKS_A_CORE * cores) if pool.is_parallel else most
+        seconds = min(max(share, least), most) - self._seconds(task[0].calls)
+        cells, here = _CELLS_A_TASK - _cells(task[0]), self._must_run_here(task[0])
+        while waiting and self._must_run_here(waiting[0]) == here:
+            seconds, cells = seconds - self._seconds(waiting[0].calls), cells - _cells(waiting[0])
+            if min(seconds, cells) < 0:
+                break
+            task.append(waiting.popleft())
+        return task
+
+    def _seconds(self, calls: int, chunks: int = 1) -> float:
+        return calls * self._observed.seconds_per_run + chunks * _SECONDS_A_CHUNK
+
+    def _must_run_here(self, chunk: Chunk) -> bool:
         # Copies that cannot be compared run for run are compared by their hit rates.
         is_reference = not self._source.repeatable and bool(chunk.ladders) and chunk.index == 0
-        return is_reference or not self._pool.is_parallel
+        return not self._pool.isolated and (is_reference or not self._pool.is_parallel)
 
     def _check_inputs(self, chunks: Sequence[Chunk]) -> None:
         """Goes back to one process, if the seeds do not decide the outputs on these inputs."""
@@ -116,3 +155,8 @@ class Scheduler:
             pool.on_executor = True
         else:
             pool.stop_workers(pool.workers[:-jobs])
+
+
+def _cells(chunk: Chunk) -> int:
+    kept = chunk.calls * max(chunk.width, 1) if chunk.keep else 0
+    return kept + sum(data.cells for data in chunk.inputs)

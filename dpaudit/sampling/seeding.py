@@ -5,7 +5,6 @@ either input, so within one run every number is fresh, as it would be from any g
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import random
@@ -16,121 +15,85 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpaudit.sampling.substreams import CommonBatchGenerator, CommonGenerator
+
 RNG, URANDOM = "rng", "os.urandom"
 
 
 class _Global(NamedTuple):
     """A generator that belongs to the whole process."""
 
-    seed: Callable[[bytes], object]  # from 16 bytes: with 4, seeds would collide in one audit
+    seed: Callable[[bytes], object]  # from 16 bytes
     get_state: Callable[[], Any]
     set_state: Callable[[Any], object]
     draw: Callable[[], float]
 
 
-_NUMPY = _Global(
-    lambda seed: np.random.seed(np.frombuffer(seed, np.uint32)),
-    lambda: np.random.get_state(legacy=False),
-    np.random.set_state,
-    np.random.random,
-)
-_RANDOM = _Global(random.seed, random.getstate, random.setstate, random.random)
+_STANDARD = {
+    "numpy.random": _Global(
+        lambda seed: np.random.seed(np.frombuffer(seed, np.uint32)),
+        lambda: np.random.get_state(legacy=False),
+        np.random.set_state,
+        np.random.random,
+    ),
+    "random": _Global(random.seed, random.getstate, random.setstate, random.random),
+}
+STANDARD = frozenset(_STANDARD)
+
+
+def to_share(names: Collection[str]) -> tuple[str, ...]:
+    """These generators but `rng`, which paired runs always share."""
+    return tuple(sorted(set(names) - {RNG}))
 
 
 def _globals() -> dict[str, _Global]:
-    found = {"numpy.random": _NUMPY, "random": _RANDOM}
-    if generator := getattr(torch := sys.modules.get("torch"), "default_generator", None):
-        found["torch"] = _Global(
+    torch: Any = sys.modules.get("torch")
+    if (generator := getattr(torch, "default_generator", None)) is None:
+        return _STANDARD
+    # It uses 32 bits of a seed. The seeds are independent, so the runs are, even where two collide.
+    return _STANDARD | {
+        "torch": _Global(
             lambda seed: generator.manual_seed(int.from_bytes(seed[:8])),
             generator.get_state,
             generator.set_state,
-            lambda: torch.rand((), dtype=torch.float64, device="cpu").item(),  # type: ignore[union-attr]
+            lambda: torch.rand((), dtype=torch.float64, device="cpu").item(),
         )
-    return found
+    }
 
 
-class CommonGenerator(np.random.Generator):
-    """Starts each call on a substream of its own, so that paired runs stay together even where one
-    draws more numbers, as in `rng.random(len(data))`.
-
-    A substream is Philox's counter (Salmon et al. 2011): the run, the method, and its call.
-    """
-
-    def __init__(self, key: list[int]) -> None:
-        self._philox = np.random.Philox(0)
-        super().__init__(self._philox)
-        self.used = False
-        self._run, self._calls = 0, dict[int, int]()
-        self._counter = [0, 0, 0, 0]
-        self._state: Any = dict(self._philox.state, buffer=[0] * 4)
-        self._state["state"] = {"counter": self._counter, "key": key}
-        self._plain: np.random.Generator | None = None
-
-    def start(self, run: int) -> None:
-        self._counter[3], self._calls, self._plain = run, {}, None
-
-    def _as_plain(self) -> np.random.Generator:
-        """Code that copies or rewinds a generator gets an ordinary one for the rest of its run."""
-        if self._plain is None:
-            self._plain = np.random.default_rng(self.integers(2**63, size=2))
-        return self._plain
-
-    @property
-    def bit_generator(self) -> np.random.BitGenerator:
-        return self._as_plain().bit_generator
-
-    def spawn(self, n_children: int) -> list[np.random.Generator]:
-        return self._as_plain().spawn(n_children)
-
-    def __reduce__(self) -> Any:
-        return self._as_plain().__reduce__()
-
-
-def _on_substreams(number: int, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def drawing(self: CommonGenerator, /, *arguments: Any, **keywords: Any) -> Any:
-        if self._plain is not None:
-            return method(self._plain, *arguments, **keywords)
-        counter, self.used = self._counter, True
-        counter[1] = self._calls[number] = self._calls.get(number, 0) + 1
-        counter[2] = number
-        self._philox.state = self._state
-        return method(self, *arguments, **keywords)
-
-    return drawing
-
-
-for _number, _name in enumerate(sorted(set(dir(np.random.Generator)) - {*vars(CommonGenerator)})):
-    if not _name.startswith("_"):
-        setattr(CommonGenerator, _name, _on_substreams(_number, getattr(CommonGenerator, _name)))
+@contextlib.contextmanager
+def restoring_globals() -> Iterator[None]:
+    """Leaves the global generators as they were (guarantee 6)."""
+    saved = [(each, each.get_state()) for each in _globals().values()]
+    try:
+        yield
+    finally:
+        for each, state in saved:
+            each.set_state(state)
 
 
 class Randomness:
-    """What the calls of one chunk draw from. `start` comes before each run, or each batch."""
+    """What the calls of one chunk draw from. Make it within `restoring_globals`."""
+
+    start: Callable[[int], None] | None = None  # is told the number of each run, before it
 
     def __init__(self, seed: tuple[int, ...]) -> None:
+        self._own = np.random.PCG64(np.random.SeedSequence(seed[0], spawn_key=(*seed[1:], 0)))
+        self.rng, self._unused = np.random.Generator(self._own), self._own.state
         self._globals = _globals()
-        own, *others = _sequence(seed).spawn(1 + len(self._globals))
-        self._seeds = dict(zip(self._globals, map(_bytes, others), strict=False))
-        self.rng = np.random.default_rng(own)
-        self._unused = self.rng.bit_generator.state
-        self.start: Callable[[int], None] | None = None
+        self._seeds = {name: _digest(f"own {seed} {name}", 16) for name in self._globals}
+        for name, each in self._globals.items():
+            each.seed(self._seeds[name])
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        """Seeds the global generators from unrelated streams, and restores them."""
-        saved = [(each, each.get_state()) for each in self._globals.values()]
-        try:
-            for name, each in self._globals.items():
-                each.seed(self._seeds[name])
-            yield
-        finally:
-            for each, state in saved:
-                each.set_state(state)
+    def start_batch(self, first: int, runs: int) -> None:
+        """Comes before a call that makes so many runs."""
+
+    def installed(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def drawn_from(self) -> list[str] | None:
         """The generators that the calls have used, or None if that cannot be told."""
-        used = [RNG] * (self.rng.bit_generator.state != self._unused)
+        used = [RNG] * (self._own.state != self._unused)
         return used + [name for name in self._globals if self._has_moved(name)]
 
     def _has_moved(self, name: str) -> bool:
@@ -145,13 +108,15 @@ class CommonRandomness(Randomness):
     are named in `shared`. Any other goes on with the chunk's own stream, and so is not paired."""
 
     def __init__(
-        self, seed: tuple[int, ...], common: tuple[int, ...], shared: Collection[str]
+        self, seed: tuple[int, ...], common: tuple[int, ...], shared: Collection[str], batched: bool
     ) -> None:
         super().__init__(seed)
-        self._key = _bytes(_sequence(common))
-        self.rng = self._common = CommonGenerator(np.frombuffer(self._key, np.uint64).tolist())
+        self._key = f"common {common}"
+        key = np.frombuffer(_digest(self._key, 16), "<u8").tolist()
+        kind = CommonBatchGenerator if batched else CommonGenerator
+        self.rng = self._common = kind(self._own, key)
         self._shared = {name: self._globals[name] for name in shared if name in self._globals}
-        self._seeds_urandom = URANDOM in shared
+        self._seeds_urandom, self._used_urandom = URANDOM in shared, False
         self._run = self._urandom_calls = 0
         self.start = self._start if shared else self._common.start
 
@@ -159,15 +124,14 @@ class CommonRandomness(Randomness):
         self._common.start(run)
         self._run, self._urandom_calls = run, 0
         for name, generator in self._shared.items():
-            generator.seed(self._digest(name, 16))
+            generator.seed(_digest(f"{self._key} {run} {name}", 16))
 
-    def _digest(self, purpose: object, size: int) -> bytes:
-        return hashlib.shake_128(self._key + f"{self._run} {purpose}".encode()).digest(size)
+    def start_batch(self, first: int, runs: int) -> None:
+        self._common.runs = runs
+        self._start(first)
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        with super().installed(), self._as_urandom() if self._seeds_urandom else _nothing:
-            yield
+    def installed(self) -> contextlib.AbstractContextManager[None]:
+        return self._as_urandom() if self._seeds_urandom else super().installed()
 
     @contextlib.contextmanager
     def _as_urandom(self) -> Iterator[None]:
@@ -177,10 +141,11 @@ class CommonRandomness(Randomness):
         def urandom(size: int, /) -> bytes:
             # A forked child would repeat its siblings, and an identifier must stay unique.
             ours = (os.getpid(), threading.get_ident()) in caller
-            if not ours or sys._getframe(1).f_globals.get("__name__") == "uuid":
+            if not ours or size < 0 or sys._getframe(1).f_globals.get("__name__") == "uuid":
                 return real(size)
             self._urandom_calls += 1
-            return self._digest(self._urandom_calls, size)
+            self._used_urandom = True
+            return _digest(f"{self._key} {self._run} {self._urandom_calls}", size)
 
         os.urandom = random._urandom = urandom  # type: ignore[attr-defined]
         try:
@@ -190,17 +155,13 @@ class CommonRandomness(Randomness):
             caller.clear()  # for a module that imported the name meanwhile
 
     def drawn_from(self) -> list[str] | None:
+        """Where `os.urandom` was used, that alone is told."""
+        if self._used_urandom:
+            return [URANDOM]
         if self._shared:  # their state shows only the last run
             return None
-        return [RNG] * self._common.used + list(filter(self._has_moved, self._globals))
+        return [RNG] if self._common.used else super().drawn_from()
 
 
-_nothing = contextlib.nullcontext()
-
-
-def _sequence(seed: tuple[int, ...]) -> np.random.SeedSequence:
-    return np.random.SeedSequence(seed[0], spawn_key=seed[1:])
-
-
-def _bytes(sequence: np.random.SeedSequence) -> bytes:
-    return sequence.generate_state(4).tobytes()
+def _digest(purpose: str, size: int) -> bytes:
+    return hashlib.shake_128(purpose.encode()).digest(size)

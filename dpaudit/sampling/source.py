@@ -45,7 +45,7 @@ class Source:
         return True
 
     def start_pairing(self, data: Input) -> bool:
-        """Whether equal random numbers give this input equal outputs, in some part that varies.
+        """Whether equal random numbers give equal outputs, at least in a part that varies.
 
         Call it once, after `examine` and before any paired request.
         """

@@ -20,11 +20,13 @@ def cost_of_a_run(
     """
     costs: list[float] = []
     widest = 0  # is not passed on: the audit must go as it would have with its runs given
+    drew: set[str] = set()
     for data in inputs:
         if 2 * sum(costs) > allowed:
             break
         for runs in (8**power for power in range(7)):
-            tallies = [pool.run_locally(chunks.timing(data, runs, widest)) for _ in range(2)]
+            tallies = [pool.run_locally(chunks.timing(data, runs, widest, drew)) for _ in range(2)]
+            drew.update(tallies[0].drew or ())
             seconds = min(tally.seconds for tally in tallies)
             widest = max(widest, *(tally.width for tally in tallies))
             if seconds > (0.004 if runs > 1 else 0.02):

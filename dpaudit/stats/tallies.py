@@ -11,7 +11,7 @@ from dpaudit.outputs.events import Score, count_at_least
 from dpaudit.privacy.inputs import Input
 
 LEAST_CHUNKS = 16
-_HEAD = 64
+HEAD = 64  # runs
 _BLOCK_CHUNK = 2**16
 
 
@@ -105,15 +105,22 @@ class Tally:
         _count(self.hits, scores, ladders)
         if not self.runs:
             self.first = outputs.digest()
-            self.varied = bool(outputs.select(slice(_HEAD)).unlike_first().any())
-            self.head = outputs.digest(_HEAD) if self.varied else ""
+            self.varied = bool(outputs.select(slice(HEAD)).unlike_first().any())
+            self.head = outputs.digest(HEAD) if self.varied else ""
         if not self.varied:
             self.varied = bool(outputs.unlike_first().any()) or outputs.digest() != self.first
+        self._note(outputs, keep)
+        return scores
+
+    def keep(self, outputs: Outputs) -> None:
+        """Like `add` without counts or digests, which cost more than a few runs do."""
+        self._note(outputs, keep=True)
+
+    def _note(self, outputs: Outputs, keep: bool) -> None:
         self.runs += outputs.size
         self.width = max(self.width, len(outputs.names), outputs.bulk)
         if keep:
             self._kept.append(outputs.owning())
-        return scores
 
     def add_both(self, scores: Sequence[list[np.ndarray]], ladders: Sequence[Ladder]) -> None:
         """From what `add` gave on each side."""
@@ -122,6 +129,9 @@ class Tally:
     def finish(self) -> "Tally":
         if self._kept:
             self.outputs, self._kept = concatenate(self._kept), []
+            self.varied = self.varied or bool(self.outputs.unlike_first().any())
+        if self.partner is not None:
+            self.partner.finish()
         return self
 
 

@@ -11,7 +11,7 @@ from dpaudit.privacy.inputs import Input, Pair
 from dpaudit.sampling.calling import Subject
 from dpaudit.sampling.checkpoint import Checkpoint
 from dpaudit.sampling.pool import dispatch
-from dpaudit.sampling.pool.workers import Unportable
+from dpaudit.sampling.pool.workers import attempt
 from dpaudit.sampling.sampler import Sampler, Unresumable
 from dpaudit.stats.tallies import Request
 
@@ -20,19 +20,20 @@ A, B = Input(0), Input(1)
 
 class SimulatedWorker:
     def __init__(self):
-        self.caller, self.runs, self.closed = None, 0, False
+        self.caller, self.runs, self.tasks, self.closed = None, 0, 0, False
 
-    def submit(self, _, serialized, chunk):
-        future = Future()
-        try:
+    def submit_chunks(self, serialized, chunks):
+        def load():
             self.caller = self.caller or serialized.unpack()
-            future.set_result(self.caller.run(chunk))
-        except Unportable as error:
-            future.set_exception(error)
-        self.runs += chunk.runs
+            return self.caller
+
+        future = Future()
+        future.set_result(attempt(load, chunks, None))
+        self.runs += sum(chunk.runs for chunk in chunks)
+        self.tasks += 1
         return future
 
-    def result(self, future):
+    def outcome(self, future):
         return future.result()
 
     def close(self):

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from dpaudit.errors import Fault, UsageError
@@ -13,14 +13,14 @@ from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.loading import loaders
 from dpaudit.sampling.pool import executors
-from dpaudit.sampling.pool.workers import SerializedMechanism, TimedOut, Worker, run_chunk
-from dpaudit.sampling.watchdog import Overdue
+from dpaudit.sampling.pool.workers import Failure, SerializedMechanism, TimedOut, Worker, attempt
 from dpaudit.stats.tallies import Tally, Use
 from dpaudit.support import plain
 
 _QUEUED_PER_WORKER = 3
 _QUEUED_ON_EXECUTOR = 512
-_CELLS_ON_EXECUTOR = 2**26  # each queued chunk carries its input
+_CELLS_ON_EXECUTOR = 2**26  # each queued task carries its inputs
+Task = list[Chunk]  # that are sent together. Only the first is sure to be run.
 
 
 class ChunkFailed(Exception):
@@ -67,11 +67,16 @@ class WorkerPool:
         self.isolated = isolate or subject.timeout is not None
         self.workers = [Worker()] if self.isolated else []
         self.on_executor = False  # whether `dispatch` uses the executor, and not the workers
-        self.running: dict[Future[Any], tuple[Chunk, Worker | None]] = {}
+        self.running: dict[Future[Any], tuple[Task, Worker | None]] = {}
 
     @property
     def is_parallel(self) -> bool:
         return self.on_executor or len(self.workers) > self.isolated
+
+    @cached_property
+    def executor_cores(self) -> int:
+        """As far as they are known."""
+        return getattr(self.executor, "cores", 0) or getattr(self.executor, "_max_workers", 0)
 
     def close(self) -> None:
         self.stop_workers(self.workers)
@@ -93,40 +98,44 @@ class WorkerPool:
         self.stop_workers(self.workers[self.isolated :])
 
     def run_locally(self, chunk: Chunk) -> Tally:
+        return self.run_task_locally([chunk])[0]
+
+    def run_task_locally(self, task: Task) -> list[Tally]:
         if self.isolated:
-            return self.run_on_each(self.workers[:1], [chunk])[0][0]
-        run = partial(self._caller.run, chunk)
-        return self._outcome(chunk, partial(self._watcher.run, run) if self._on_use else run)
+            return self._result(self._submit(task, self.workers[0]), task, self.workers[0])
+        watcher = self._watcher if self._on_use else None
+        return self._tallies(task, attempt(lambda: self._caller, task, watcher))
 
     def run_on_each(self, workers: list[Worker], chunks: list[Chunk]) -> list[list[Tally]]:
         """Every worker runs every chunk."""
-        tasks = [[(self._submit(c, w), c, w) for c in chunks] for w in workers]
-        return [[self._result(*task) for task in its] for its in tasks]
+        tasks = [[(self._submit([c], w), [c], w) for c in chunks] for w in workers]
+        return [[self._result(*task)[0] for task in its] for its in tasks]
 
     def run_on_executor(self, chunk: Chunk) -> Tally:
-        return self._result(self._submit(chunk, None), chunk, None)
+        return self._result(self._submit([chunk], None), [chunk], None)[0]
 
-    def dispatch(self, chunk: Chunk) -> bool:
-        """Queues the chunk on the executor or the least busy worker. False if the queue is full."""
-        busy = [worker for _, worker in self.running.values()]
+    def has_room_for(self, chunk: Chunk) -> bool:
+        """Whether a task that starts with this chunk may be queued now."""
         if self.on_executor:
-            worker = None
             room = min(max(_CELLS_ON_EXECUTOR // chunk.input.cells, 16), _QUEUED_ON_EXECUTOR)
-        else:
-            worker, room = min(self.workers, key=busy.count), _QUEUED_PER_WORKER
-        if busy.count(worker) >= room:
-            return False
-        self.running[self._submit(chunk, worker)] = chunk, worker
-        return True
+            return len(self.running) < room
+        return len(self.running) < _QUEUED_PER_WORKER * len(self.workers)
 
-    def collect(self) -> Iterator[tuple[Chunk, Tally]]:
-        """Waits for at least one running chunk."""
+    def dispatch(self, task: Task) -> None:
+        """Queues the task on the executor or the least busy worker."""
+        worker = None
+        if not self.on_executor:
+            worker = min(self.workers, key=[each for _, each in self.running.values()].count)
+        self.running[self._submit(task, worker)] = task, worker
+
+    def collect(self) -> Iterator[tuple[Task, list[Tally]]]:
+        """Waits for at least one running task."""
         # `wait` does not see a future that an executor cancelled without running it.
         while not (done := [future for future in self.running if future.done()]):
             wait(self.running, timeout=1, return_when=FIRST_COMPLETED)
         for future in done:
-            chunk, worker = self.running.pop(future)
-            yield chunk, self._result(future, chunk, worker)
+            task, worker = self.running.pop(future)
+            yield task, self._result(future, task, worker)
 
     def cancel_running(self) -> None:
         if self.on_executor:
@@ -134,28 +143,25 @@ class WorkerPool:
                 future.cancel()
         self.running.clear()
 
-    def _submit(self, chunk: Chunk, worker: Worker | None) -> Future[Any]:
+    def _submit(self, task: Task, worker: Worker | None) -> Future[Any]:
         """No worker means the executor."""
         if worker:
-            return worker.submit(run_chunk, self._serialized, chunk)
+            return worker.submit_chunks(self._serialized, task)
         assert self.executor is not None
-        return executors.submit(self.executor, self._serialized_for_executor, chunk)
+        return executors.submit(self.executor, self._serialized_for_executor, task)
 
-    def _result(self, future: Future[Any], chunk: Chunk, worker: Worker | None) -> Tally:
-        return self._outcome(chunk, partial(worker.result if worker else executors.result, future))
+    def _result(self, future: Future[Any], task: Task, worker: Worker | None) -> list[Tally]:
+        return self._tallies(task, worker.outcome(future) if worker else executors.outcome(future))
 
-    def _outcome(self, chunk: Chunk, result: Callable[[], Tally]) -> Tally:
-        try:
-            tally = result()
-        except Overdue as error:
-            raise ChunkFailed(chunk, TimedOut("A call took too long.", str(error))) from None
-        except (Fault, UsageError) as error:
-            raise ChunkFailed(chunk, error) from None
-        self._on_tally(chunk, tally)
-        used, tally.used = tally.used, []
+    def _tallies(self, task: Task, outcome: list[Tally] | Failure) -> list[Tally]:
+        if isinstance(outcome, Failure):
+            raise ChunkFailed(task[min(outcome.position, len(task) - 1)], outcome.error)
+        for chunk, tally in zip(task, outcome, strict=False):
+            self._on_tally(chunk, tally)
+        used, outcome[0].used = outcome[0].used, []
         if self._on_use:
             self._on_use(used)
-        return tally
+        return outcome
 
     @cached_property
     def _serialized(self) -> SerializedMechanism:

@@ -9,36 +9,35 @@ import multiprocessing.util
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any
 
-from dpaudit.errors import Fault, UsageError
+from dpaudit.errors import Fault
 from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.loading import describe_exception
-from dpaudit.sampling.pool.workers import SerializedMechanism, Worker, run_chunk
+from dpaudit.sampling.pool.workers import Failure, SerializedMechanism, Worker
 from dpaudit.stats.tallies import Tally
 
 _IDLE_SECONDS = 30  # then a worker is stopped, in case its audit was killed
 
 
-def submit(executor: Executor, serialized: SerializedMechanism, chunk: Chunk) -> Future[Any]:
+def submit(
+    executor: Executor, serialized: SerializedMechanism, chunks: Sequence[Chunk]
+) -> Future[Any]:
     try:
-        return executor.submit(_run_in_worker, serialized, chunk)
+        return executor.submit(_run_in_worker, serialized, chunks)
     except RuntimeError as error:  # it is broken or shut down
         raise Fault("The executor takes no more tasks.", describe_exception(error)) from None
 
 
-def result(future: Future[Any]) -> Tally:
+def outcome(future: Future[list[Tally] | Failure]) -> list[Tally] | Failure:
     try:
-        outcome = future.result()
-    except (Fault, UsageError):
-        raise
+        return future.result()
+    except Fault as fault:
+        return Failure(fault)
     except Exception as error:
-        raise Fault("The executor lost a chunk of runs.", describe_exception(error)) from None
-    if isinstance(outcome, Fault | UsageError):
-        raise outcome
-    return outcome
+        return Failure(Fault("The executor lost a chunk of runs.", describe_exception(error)))
 
 
 def end_audit(executor: Executor, token: str) -> None:
@@ -109,16 +108,19 @@ def _new_worker() -> Worker:
         process.daemon = daemon
 
 
-def _run_in_worker(serialized: SerializedMechanism, chunk: Chunk) -> Tally | Fault | UsageError:
+def _run_in_worker(
+    serialized: SerializedMechanism, chunks: Sequence[Chunk]
+) -> list[Tally] | Failure:
     """Errors are returned, since an executor may log or retry a task that raises."""
     cache, acquired = _cache(), []
     try:
         acquired.append(worker := cache.acquire(serialized.token))
-        tally = worker.result(worker.submit(run_chunk, serialized, chunk))
-        cache.release(acquired.pop())
-        return tally
-    except (Fault, UsageError) as error:
-        return error
+        done = worker.outcome(worker.submit_chunks(serialized, chunks))
+        if not isinstance(done, Failure):
+            cache.release(acquired.pop())
+        return done
+    except Fault as fault:
+        return Failure(fault)
     finally:
         cache.stop(acquired)
 

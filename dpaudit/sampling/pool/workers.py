@@ -9,11 +9,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import loky
 import psutil
@@ -25,8 +25,8 @@ from dpaudit.sampling.chunks import Chunk
 from dpaudit.sampling.dependencies import Watcher
 from dpaudit.sampling.descendants import Mark, is_alive
 from dpaudit.sampling.loading import Function, describe_exception, loaders
-from dpaudit.sampling.watchdog import place_of_hang
-from dpaudit.stats.tallies import Tally
+from dpaudit.sampling.watchdog import Overdue, place_of_hang
+from dpaudit.stats.tallies import Tally, Use
 
 _ENVIRONMENT = {
     # Each worker has one core.
@@ -37,11 +37,12 @@ _ENVIRONMENT = {
 }
 _POLL_SECONDS = 0.25
 _STDERR_BYTES = 20_000
+_POSITION_BYTES = 4  # with which a worker's stderr starts: the chunk of its task that it is on
 _SAFE_PATH = "PYTHONSAFEPATH"
 _STARTING = threading.Lock()  # the environment belongs to the whole process
 _loaded: dict[str, Caller] = {}
 _watcher = Watcher()
-_initialized = threading.Event()
+_position_files: list[int] = []  # in a worker, the descriptor for writing its position
 
 
 @dataclass(frozen=True)
@@ -81,15 +82,51 @@ class TimedOut(Fault):
     """A call of the mechanism took longer than it may."""
 
 
-def run_chunk(serialized: SerializedMechanism, chunk: Chunk) -> Tally:
-    """The task that a `Worker` runs. A time-out ends the process, so no other may run it."""
+class Failure(NamedTuple):
+    """What ended a task, and the position of the chunk that it was on."""
 
-    def run() -> Tally:
+    error: Fault | UsageError
+    position: int = 0
+
+
+def attempt(
+    load: Callable[[], Caller],
+    chunks: Sequence[Chunk],
+    watcher: Watcher | None,
+    on_start: Callable[[int], None] = lambda _: None,
+) -> list[Tally] | Failure:
+    """Runs a task in this process. With a watcher, the first tally says which files were used."""
+    started = [0]
+
+    def note(position: int) -> None:
+        started[0] = position
+        on_start(position)
+
+    try:
+        with watcher.watching() if watcher else contextlib.nullcontext(list[Use]()) as uses:
+            tallies = load().run_task(chunks, note)
+    except Overdue as error:
+        return Failure(TimedOut("A call took too long.", str(error)), *started)
+    except (Fault, UsageError) as error:
+        return Failure(error, *started)
+    tallies[0].used = uses
+    return tallies
+
+
+def _run_chunks(serialized: SerializedMechanism, chunks: Sequence[Chunk]) -> list[Tally] | Failure:
+    """A time-out ends the process, so only a `Worker` may run this."""
+
+    def load() -> Caller:
         if serialized.token not in _loaded:
             _loaded[serialized.token] = serialized.unpack()
-        return _loaded[serialized.token].run(chunk)
+        return _loaded[serialized.token]
 
-    return _watcher.run(run) if serialized.watched else run()
+    return attempt(load, chunks, _watcher if serialized.watched else None, _write_position)
+
+
+def _write_position(position: int) -> None:
+    os.lseek(_position_files[0], 0, os.SEEK_SET)
+    os.write(_position_files[0], position.to_bytes(_POSITION_BYTES))
 
 
 class Worker:
@@ -147,6 +184,25 @@ class Worker:
         except (Fault, UsageError) as error:
             raise error from None  # without loky's copy of the worker's traceback
 
+    def submit_chunks(
+        self, serialized: SerializedMechanism, chunks: Sequence[Chunk]
+    ) -> Future[Any]:
+        return self.submit(_run_chunks, serialized, chunks)
+
+    def outcome(self, future: Future[Any]) -> list[Tally] | Failure:
+        """Of `submit_chunks`."""
+        try:
+            outcome: list[Tally] | Failure = self.result(future)
+        except Fault as death:
+            return Failure(death, self._position())
+        return outcome
+
+    def _position(self) -> int:
+        if self._stderr.closed:
+            return 0
+        self._stderr.seek(0)
+        return int.from_bytes(self._stderr.read(_POSITION_BYTES))
+
     def _fault(self, error: BaseException) -> Fault:
         """Explains the death of the process, from its exit code and its stderr."""
         stderr = self._stderr_tail()
@@ -177,7 +233,7 @@ class Worker:
     def _stderr_tail(self) -> str:
         if self._stderr.closed:
             return ""
-        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _STDERR_BYTES, 0))
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _STDERR_BYTES, _POSITION_BYTES))
         return self._stderr.read(_STDERR_BYTES).decode(errors="replace")
 
 
@@ -223,10 +279,11 @@ def _initialize(stderr: str, parent: int, safe_path: str, mark: Mark) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     _set_safe_path(safe_path)  # for programs that the mechanism starts
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    _position_files.append(os.open(stderr, os.O_WRONLY | getattr(os, "O_BINARY", 0)))
+    _write_position(0)
     os.dup2(os.open(stderr, os.O_WRONLY | os.O_APPEND), 2)
     _remove(stderr)  # what the mechanism writes there must not outlast a kill
     mark.set_limit()
-    _initialized.set()
     faulthandler.enable(2, all_threads=False)
     threading.Thread(target=_exit_with, args=(psutil.Process(parent), mark), daemon=True).start()
 
@@ -240,13 +297,14 @@ def _exit_with(parent: psutil.Process, mark: Mark) -> None:
 
 
 def _run_task(task: Callable[..., Any], *arguments: Any) -> Any:
-    os.ftruncate(2, 0)  # only the last task's stderr can explain a crash
+    os.ftruncate(2, _POSITION_BYTES)  # only the last task's stderr can explain a crash
+    _write_position(0)
     return task(*arguments)
 
 
 def in_a_worker() -> bool:
     """Whether this process is one of dpaudit's own, and not the caller's."""
-    return _initialized.is_set()
+    return bool(_position_files)
 
 
 def usable_cores() -> int:
