@@ -4,8 +4,10 @@ import contextlib
 import functools
 from dataclasses import replace
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from dpaudit.audits.controls import Controls
 from dpaudit.audits.counting import count
 from dpaudit.audits.early_stopping import Stopped
 from dpaudit.audits.rounds import Rounds
@@ -17,7 +19,7 @@ from dpaudit.result import Result
 from dpaudit.result.model import HistoryPoint, TriedPair
 from dpaudit.search.explaining import explained
 from dpaudit.search.summary import Summary, summarise
-from dpaudit.stats import power
+from dpaudit.stats import controls, power
 from dpaudit.stats.certify import Certified
 from dpaudit.support import interrupts, plain
 
@@ -48,10 +50,10 @@ def one_thread() -> contextlib.AbstractContextManager[object]:
 def conclude(rounds: Rounds) -> Result:
     spec, source = rounds.spec, rounds.source
     fault: Fault | None = None
-    effort, here_only = None, False
+    power_of_a_pass, here_only = None, False
     try:
         with contextlib.suppress(Stopped):
-            effort = count(rounds, search(rounds))
+            power_of_a_pass = _search_and_count(rounds)
         last = rounds.certifier.certified[-1].origin.pair
         here_only = source.repeatable and not source.repeats_elsewhere(last)
     except KeyboardInterrupt:
@@ -67,11 +69,12 @@ def conclude(rounds: Rounds) -> Result:
     void = fault and (isinstance(fault, Dependent) or rounds.share_raised == 1)
     certified = () if void else rounds.certifier.certified
     best = _best_of_each_kind(certified, spec.claim)
+    detectable, shortfall = power_of_a_pass or (power.Detectable(), None)
     result = spec.result(
         [explained(each.finding, each.origin, spec.sensitive) for each in best],
-        reason or (effort and _why_empty(rounds, summary, effort)),
+        reason or shortfall,
         runs=source.drawn,
-        detectable=power.detectable(spec.claim, effort) if effort else power.Detectable(),
+        detectable=detectable,
         repeatable=source.repeatable
         and not (here_only or source.clock.has_cut or rounds.rests_on_timing),
         searched=summary.kinds,
@@ -90,6 +93,25 @@ def conclude(rounds: Rounds) -> Result:
         str(reason): reason and result.verdict == "violated",
     }
     return replace(result, notes=(*source.notes, *(note for note, due in notes.items() if due)))
+
+
+def _search_and_count(rounds: Rounds) -> tuple[power.Detectable, str | None]:
+    """What the audit could have caught, and why it has earned no pass if it has not."""
+    claim, summary = rounds.spec.claim, search(rounds)
+    positive = Controls(rounds, summary)
+    positive.run()
+    effort = count(rounds, summary)
+    main = next(
+        each for each in rounds.certifier.certified[::-1] if each.origin is summary.chosen[0]
+    )
+    real = controls.Reading(1, main.finding.certified_counts[1:])
+    if main.finding.counts.method == "paired":
+        effort = effort._replace(unpaired=real.unpaired[np.argmax([c.alpha for c in real.counts])])
+    if (reason := _why_empty(rounds, summary, effort)) or rounds.violated:
+        return power.detectable(claim, effort), reason
+    if not any(each.tells_apart for each in (real, *positive.readings)):
+        return power.Detectable(), rounds.too_few.to_tell_apart(positive.farthest)
+    return controls.detectable(claim, effort, real, positive.readings, positive.stretches), None
 
 
 def _told(fault: Fault, rounds: Rounds, summary: Summary) -> str:

@@ -54,6 +54,8 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
         summary.capped,
         one_pair=summary.required == 1,
         divisible=not source.recorded,
+        unpaired=summary.unpaired,
+        unpaired_in_search=summary.unpaired,
     )
 
 

@@ -70,8 +70,7 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
         for step in strategy.small_rounds(race, budget.portion, lambda: source.drawn):
             learn_from(step)
     # A time that cannot give a pass is spent only while a violation is in sight.
-    planned = power.Effort.planned(budget.runs, budget.alpha, one_pair=race.space.required == 1)
-    at_best = planned._replace(searched=budget.runs / 4)
+    at_best = _planned(rounds, unpaired=float(not race.paired))._replace(searched=budget.runs / 4)
     short = clock.seconds is not None and not power.suffices(rounds.spec.claim, at_best)
     race.is_late = clock.first_look_is_over if short else clock.search_is_over
     if race.paired and not short:
@@ -81,11 +80,19 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
         race.is_late = clock.search_is_over
         due = short and (number > 0 or clock.first_look_is_over())
         if due and not (rounds.violated or strategy.promises_violation(race, learn_from)):
-            raise rounds.too_few.in_the_time(budget.runs)
+            seen = summarise(race, tuple(proposals.leading(race)[:1]))
+            like = _planned(rounds, seen.unpaired)._replace(width=seen.varying)
+            raise rounds.too_few.in_the_time(budget.runs, like)
         if clock.search_is_over():
             break
     if race.irregular and not source.positional:
         learn_from(strategy.last_step(budget.portion), look=True)
+
+
+def _planned(rounds: Rounds, unpaired: float) -> power.Effort:
+    effort = power.Effort.planned(rounds.budget.runs, rounds.budget.alpha)
+    one_pair = rounds.race.space.required == 1
+    return effort._replace(one_pair=one_pair, unpaired=unpaired, unpaired_in_search=unpaired)
 
 
 def _learn_from(

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dpaudit.errors import Fault
-from dpaudit.privacy.claims import Claim
+from dpaudit.privacy import bounds
+from dpaudit.privacy.claims import QUOTED_DELTA, Claim, GaussianDP
 from dpaudit.sampling.source import Source
 from dpaudit.stats import power
 from dpaudit.stats.tallies import Tally
 
 _PARTS_NAMED = 3
+_MOST_AFFORDED = 1e9  # runs
 
 
 def unread_parts(unread: Mapping[str, str], kind: type[Fault] = Fault) -> Fault:
@@ -54,11 +56,11 @@ class TooFewRuns:
     def more(self) -> str:
         return "Record more runs on each input." if self.source.recorded else "Raise --runs."
 
-    def in_the_time(self, runs: int) -> Fault:
+    def in_the_time(self, runs: int, like: power.Effort | None = None) -> Fault:
         clock = self.source.clock
         return Fault(
             f"At {clock.call_seconds:.2g} s a run, {clock.seconds:g} s allow about "
-            f"{runs:,} runs, which are too few for a verdict. {self._advice(runs, 1)}"
+            f"{runs:,} runs, which are too few for a verdict. {self._advice(runs, like)}"
         )
 
     def to(self, doing: str) -> Fault:
@@ -69,7 +71,9 @@ class TooFewRuns:
     def for_a_pass(self, effort: power.Effort) -> str:
         claim, runs = self.claim, self.source.drawn
         if not (claim.limit or claim.point[1]):
-            return self._advice(runs, 1)
+            return self._advice(runs, effort)
+        if untestable := self._untestable:
+            return untestable
         if effort.capped and power.suffices(claim, effort._replace(searched=1e18)):
             return (
                 "The search would probably miss even twice the claimed leak in one of so many "
@@ -84,21 +88,65 @@ class TooFewRuns:
         among = " in one of so many parts" if effort.width > 100 else ""
         return (
             f"{made} are too few: they would probably miss even a mechanism with twice the claimed "
-            f"{'ε' if claim.has_delta else claim.symbol}{among}. {self._advice(runs, effort.width)}"
+            f"{'ε' if claim.has_delta else claim.symbol}{among}. {self._advice(runs, effort)}"
         )
 
-    def _advice(self, runs: int, width: int) -> str:
-        claim, clock = self.claim, self.source.clock
+    def to_tell_apart(self, steps: int) -> str:
+        """`steps` is the most between two inputs that were compared."""
+        blind = "so nothing shows that the audit could see a leak"
+        if self.source.recorded:
+            return (
+                f"The two recordings could not be told apart, {blind}. Check that they were made "
+                "on different inputs, and that they hold the mechanism's outputs. If so, the noise "
+                "hides this difference: record more runs, or inputs that differ in a larger record."
+            )
+        far = f", not even two that are {steps:,} steps apart" if steps > 1 else ""
+        return (
+            f"No two inputs could be told apart{far}, {blind}. Most likely the mechanism does not "
+            "use the data that it is given, or does not return its result. Check that, and that "
+            "the domain or the pairs describe the data that it expects. If so, its noise hides "
+            f"these inputs. {self._give(10 * self.source.drawn)}"
+        )
+
+    @property
+    def _untestable(self) -> str | None:
+        """A large leak shows only in events that are too rare to count, however runs pair."""
+        claim, (epsilon, delta) = self.claim, self.claim.point
+        plenty = power.Effort.planned(_MOST_AFFORDED, self.alpha)
+        if claim.shift(claim.limit) < 1 or power.suffices(claim, plenty):
+            return None
+        said = (
+            f"No budget gives a verdict on {claim}: only events too rare to count could break it. "
+            "A budget given as --runs still gives a bound."
+        )
+        smaller = "audit the same code with more noise and a smaller claim, set by --param."
+        mu = float(f"{bounds.gaussian_mu(epsilon, delta or QUOTED_DELTA):.3g}")
+        runs = power.least_runs(GaussianDP(mu), self.alpha) if claim.has_delta else None
+        if runs is None or runs > _MOST_AFFORDED:
+            return f"{said} For a verdict, {smaller}"
+        at = "" if delta else f" at δ = {QUOTED_DELTA:g}"
+        return (
+            f"{said} Gaussian noise with this ε{at} has μ ≈ {mu:g}, which can be tested: give --mu "
+            f"{mu:g} --runs {runs} instead. For DP-SGD, test the accountant's whole curve: in "
+            f"Python, claim=accountant. For other noise, {smaller}"
+        )
+
+    def _advice(self, runs: int, like: power.Effort | None) -> str:
+        claim = self.claim
         if not (claim.limit or claim.point[1]):
             return f"No number of runs can tell {claim} from a tiny leak. Claim a positive number."
+        if untestable := self._untestable:
+            return untestable
         if self.source.recorded:
             return self.more
-        needed = power.least_runs(claim, self.alpha, width)
-        if needed is None:
+        if (needed := power.least_runs(claim, self.alpha, like)) is None:
             return (
-                f"No budget gives a verdict on {claim}, though one given as --runs gives a bound."
+                f"No budget gives a verdict on {claim}. Audit it with less noise, set by --param."
             )
-        needed = max(needed, int(float(f"{2 * runs:.2g}")))
+        return self._give(max(needed, 2 * runs))
+
+    def _give(self, runs: int) -> str:
+        clock, needed = self.source.clock, int(float(f"{runs:.2g}"))
         if clock.seconds is None:
             return f"Give the audit more, such as --runs {needed}."
         seconds = float(f"{max(clock.seconds_for(needed), 2 * clock.seconds):.2g}")

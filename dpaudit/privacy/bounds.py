@@ -4,6 +4,7 @@ Every function takes numbers or arrays. SciPy is imported on use, because `dpaud
 workers need claims but no statistics.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,31 @@ def mu_lower(p_low: Numbers, q_high: Numbers) -> Numbers:
 
     with np.errstate(invalid="ignore"):
         return np.where(p_low > q_high, ndtri(p_low) - ndtri(q_high), 0.0)
+
+
+def gaussian_delta(mu: float, epsilon: float) -> float:
+    """The δ of Gaussian noise at this ε: Dong, Roth and Su (2022), Corollary 2.13."""
+    from scipy.special import log_ndtr, ndtr
+
+    return ndtr(mu / 2 - epsilon / mu) - np.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu))
+
+
+def gaussian_mu(epsilon: float, delta: float) -> float:
+    """The μ of the Gaussian noise that has just this ε and δ."""
+    return _first(lambda mu: gaussian_delta(mu, epsilon) > delta)
+
+
+def gaussian_epsilon(mu: float, delta: float) -> float:
+    return _first(lambda epsilon: gaussian_delta(mu, epsilon) <= delta)
+
+
+def _first(holds: Callable[[float], bool]) -> float:
+    """The positive number from which on something holds, by bisection on its logarithm."""
+    low, high = 1e-9, 1e9
+    for _ in range(40):
+        middle = (low * high) ** 0.5
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
 
 
 def rho_lower(p_low: Numbers, q_high: Numbers) -> Numbers:

@@ -31,6 +31,7 @@ def validate_result(result: ResultData) -> str | None:
     sizes = (
         *(result.runs, result.pair_count, result.bound, result.epsilon_lower, result.delta_lower),
         *(size or 0 for size in (detectable.bound, detectable.epsilon, detectable.delta)),
+        detectable.steps or 0,
         *(size for look in result.history for size in (look.runs, look.bound)),
     )
     if not _within(sizes, 0, _LARGEST_COUNT):

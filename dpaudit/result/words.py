@@ -116,6 +116,16 @@ def could_have_caught(result: ResultData) -> str | None:
     return " or ".join(parts) or None
 
 
+def is_controlled(result: ResultData) -> bool:
+    """Whether `detectable` allows for how much of its leak this mechanism showed."""
+    return result.format > 1 and bool(result.findings)
+
+
+def control(result: ResultData) -> str | None:
+    steps = result.detectable.steps
+    return f"a bug that made one person count {steps:,} times would have shown" if steps else None
+
+
 def summary(result: ResultData) -> str:
     claim = result.claim
     runs = f"{result.runs:,} run{'s' * (result.runs != 1)}"
@@ -135,10 +145,12 @@ def summary(result: ResultData) -> str:
             rows += witness(finding)
         if finding.violated and (cause := likely_cause(finding, result)):
             rows += [("likely", cause.explanation), ("repair", cause.repair)]
-    if result.verdict == "no_violation_found" and (smallest := could_have_caught(result)):
-        rows.append(
-            ("power", f"in a simple mechanism, this budget would probably catch {smallest}")
-        )
+    if result.verdict == "no_violation_found":
+        if smallest := could_have_caught(result):
+            simple = "in a simple mechanism, " * (not is_controlled(result))
+            rows.append(("power", f"{simple}this budget would probably catch {smallest}"))
+        if bug := control(result):
+            rows.append(("control", bug))
     if left_out := withheld(result):
         rows.append(("withheld", left_out))
     rows += [("note", note) for note in result.notes]

@@ -103,6 +103,17 @@ EDGE_OVER_VALUES = 1.1  # the ratio of bounds at which an established edge leak 
 OTHER_KIND_LEAD = 1.5  # likewise, for an edge or low-bit leak that is not established
 OTHER_KIND_WEIGHTS = 0.4, 1.5  # its runs and α over the main event's; the second if it leads
 
+# Controls. Of two numbers for runs, the second holds while no two inputs have been told apart.
+CONTROL_SHARES = 0.04, 0.25  # of the budget, at most
+CONTROL_COUNT_SHARES, CONTROL_LEARNING_SHARE = (0.004, 0.015), 0.002  # of the budget, for one input
+CONTROL_RUNS, CONTROL_LEARNING_RUNS = (20, 2000), (12, 512)  # the fewest and the most on one input
+CONTROL_CELLS = 2**23  # of input, that a count may pass to the mechanism in further runs
+CONTROL_LEAD = 4, 1.5  # standard errors at which the search's event is kept; the second if paired
+CONTROL_CLEAR = 5  # standard errors in the last round, at which that tells its inputs apart
+CONTROL_MARGIN, CONTROL_OVERSHOOT = 2, 4  # steps over those that seem enough: the aim, the most
+CONTROL_ROUNDS, CONTROL_PAIRS, CONTROL_INPUTS = 5, 6, 32  # counts of an event; compared by runs
+FAR_STEPS = 64, 4096  # at which an event is learned afresh
+
 # Early stopping (early_stopping.py).
 SMALL_ROUNDS_SHARE = 0.06  # of the budget, for small rounds before the usual search
 RESERVED_SHARE = 0.5  # of the budget, which no early test may use

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dpaudit.privacy.inputs import KINDS, Kind, Pair
+from dpaudit.search import pairing
 from dpaudit.search.proposals import Proposal
 from dpaudit.search.race import Race
 
@@ -26,6 +27,7 @@ class Summary:
     runs: int  # the most a side that chose an event
     varying: int  # the most columns that varied on any pair
     stretch: int  # the most steps between two inputs that were studied
+    unpaired: float  # see `pairing.share_unpaired`
     capped: bool  # whether memory, and not the budget, limited the runs
     drifting: tuple[str, ...]  # columns that depend on when a run was made
     unread: Mapping[str, str]  # parts of the output that have no columns, and why
@@ -53,6 +55,7 @@ def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0)
         runs=race.searched + validated * (race.varying == 1),
         varying=race.varying,
         stretch=race.stretch,
+        unpaired=pairing.share_unpaired(*chosen[0].samples) if chosen and race.paired else 1.0,
         capped=race.searched >= 0.9 * race.most_an_input and race.varying > 1,
         drifting=tuple(race.drifting),
         unread=dict(race.unread),

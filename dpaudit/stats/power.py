@@ -16,7 +16,7 @@ import numpy as np
 
 from dpaudit.privacy.bounds import Numbers
 from dpaudit.privacy.claims import Claim, Noise
-from dpaudit.stats import intervals
+from dpaudit.stats import intervals, spending
 
 POWER = 0.8
 Mechanism: TypeAlias = Noise | Literal["give-away"]
@@ -24,13 +24,15 @@ _LARGEST: dict[Mechanism, float] = {"Laplace": 200, "Gaussian": 60, "give-away":
 _Rates = tuple[Numbers, Numbers]
 # A search finds neither the best pair nor the best threshold. These numbers allow for that,
 # and were set by benchmarks/power.py.
-_WORTH_ON_ONE_PAIR = 0.65  # of a run on the event that it found, in runs on the best event
-_WORTH_AMONG_PAIRS = 0.45
+# A run on the event that it found, in runs on the best event: if it pairs fully, and not at all.
+_WORTH_ON_ONE_PAIR = 0.65, 0.65
+_WORTH_AMONG_PAIRS = 0.55, 0.45
 _LEARNED_FROM = 0.6  # of its runs; the others judge what it has learned
 _STANDING_OUT = 1.5  # standard errors, beyond the largest that unrelated columns reach by chance
 _RARE_HITS = 22  # that a give-away needs in the search, to win against commoner events
 _WARY = 1.6  # standard errors
 _USEFUL_STRETCH = 3
+_GROSS_SHIFT = 2  # spread over all columns, which even an audit of a small ε must be able to learn
 _MOST_RUNS = 1e13
 _SHARES = np.array([0.5, 0.3, 0.1])  # of the runs, that an audit may give to the likelier side
 
@@ -39,12 +41,14 @@ _SHARES = np.array([0.5, 0.3, 0.1])  # of the runs, that an audit may give to th
 class Detectable:
     """The smallest violation that the budget would probably have caught; None if there is none.
 
-    `bound` is in the claim's own measure (ε, μ or ρ), `delta` is at the claimed ε.
+    `bound` is in the claim's own measure (ε, μ or ρ), `delta` is at the claimed ε. `steps` is how
+    many times a bug would have had to count one person, by the audit's controls.
     """
 
     bound: float | None = None
     epsilon: float | None = None
     delta: float | None = None
+    steps: int | None = None
 
 
 class Design(Protocol):
@@ -101,6 +105,35 @@ def likely_bound(
     return claim.bound(limits(x, n, alpha)[0], limits(y, m, alpha)[1])
 
 
+def discordant(hits: np.ndarray, both: np.ndarray, runs: Numbers) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs in which an event held only where it is rarer, and as many as independent runs
+    would have. `hits` has a row for each input."""
+    return hits.min(axis=0) - both, hits.min(axis=0) * (1 - hits.max(axis=0) / runs)
+
+
+def share_unpaired(seen: Numbers, expected: Numbers) -> Numbers:
+    """From `discordant`. Few runs cannot show that there are no such pairs."""
+    return np.minimum((seen + 0.5) / (expected + 0.5), 1)
+
+
+def _likely_in_pairs(
+    claim: Claim, rates: _Rates, pairs: int, alpha: float, unpaired: float
+) -> np.ndarray:
+    """The bound of `PairedCounts` that an event of these rates reaches with chance `POWER`."""
+    p, q = np.concatenate([rates, 1 - np.array(rates[::-1])], axis=1)
+    wrong_way = unpaired * q * (1 - p)
+    either = np.maximum(np.round(pairs * (p + wrong_way)), 1)
+    beta, gamma = only = np.array([p - q + wrong_way, wrong_way]) / (p + wrong_way + 1e-300)
+    # The bad luck is divided as the variance of ln(1 − γ) − ln(1 − β) is.
+    parts = only / (1 - only + 1e-15) + 1e-300
+    luck = NormalDist().inv_cdf(POWER) * np.sqrt(parts / parts.sum(0) * either * only * (1 - only))
+    counts = np.round([either * beta - luck[0], either * gamma + luck[1]]).clip(0, either)
+    each, union = spending.for_paired_limits(alpha)
+    low, high = intervals.clopper_pearson(counts, either, 2 * each)
+    rate = intervals.clopper_pearson(either, pairs, 2 * union)[0]
+    return claim.bound(rate * (1 - high[1]), rate * (1 - low[0]))
+
+
 class Effort(NamedTuple):
     """What was spent on the main event."""
 
@@ -112,48 +145,78 @@ class Effort(NamedTuple):
     capped: bool = False  # whether memory, and not the budget, limited the search
     one_pair: bool = True
     divisible: bool = False  # whether another event could have had the runs in another ratio
+    # See `share_unpaired`: for that event, and for all columns in the search. 1 without pairing.
+    unpaired: float = 1.0
+    unpaired_in_search: float = 1.0
 
     @classmethod
-    def planned(cls, runs: float, alpha: float, width: int = 1, one_pair: bool = False) -> "Effort":
-        """What an audit with this budget and α spends at least."""
+    def planned(cls, runs: float, alpha: float, like: "Effort | None" = None) -> "Effort":
+        """What an audit with this budget and α spends at least, on a mechanism like another's."""
         side = int(runs * 0.26)
-        return cls((side, side), alpha * 0.6, runs * 0.03, width, one_pair=one_pair, divisible=True)
+        like = like or cls((0, 0), alpha, one_pair=False)
+        return like._replace(
+            trials=(side, side), alpha=alpha * 0.6, searched=runs * 0.03, divisible=True
+        )
 
     def catches(self, claim: Claim, mechanism: Mechanism, size: float) -> bool:
         """Whether the search finds its best threshold, and unlucky counts still refute the claim.
 
         Noise has such events in both orders of the inputs. A give-away may leak in the worse one.
         """
-        rates, noisy = _RATES[mechanism](size), mechanism != "give-away"
-        trials = np.array([self.trials, self.trials[::-1]]).T
-        if self.divisible:
-            trials = sum(self.trials) * np.array([_SHARES, 1 - _SHARES])
-        first, second = np.maximum(np.floor(trials[:, :, None] * (self._worth if noisy else 1)), 1)
+        noisy = mechanism != "give-away"
+        rates = _RATES[mechanism](size * self.share_learned(claim, size) if noisy else size)
+        first, second = self.sides(self.worth if noisy else 1)
         bounds = likely_bound(claim, rates, (first, second), self.alpha, POWER, wary=False)
         refuted = (bounds > claim.limit).any(axis=1)
         counted = refuted.any() if noisy or self.divisible else refuted.all()
-        return bool(counted and (self._finds(*rates) if noisy else self._notices(claim, size)))
+        if noisy and not counted and self.unpaired < 1:
+            pairs = max(int(sum(self.trials) / 2 * self.worth), 1)
+            bounds = _likely_in_pairs(claim, rates, pairs, self.alpha, self.unpaired)
+            counted = (bounds > claim.limit).any()
+        if not noisy:
+            return bool(counted and self._notices(claim, size))
+        return bool(counted and self._finds(*_RATES[mechanism](size)))
+
+    def sides(self, worth: float) -> np.ndarray:
+        """For each input, a column of the runs that an event could have had, at this worth."""
+        trials = np.array([self.trials, self.trials[::-1]]).T
+        if self.divisible:
+            trials = sum(self.trials) * np.array([_SHARES, 1 - _SHARES])
+        return np.maximum(np.floor(trials[:, :, None] * worth), 1)
 
     @property
-    def _worth(self) -> float:
+    def worth(self) -> float:
+        return self._worth(self.unpaired_in_search)
+
+    def _worth(self, unpaired: float) -> float:
         if self.searched == math.inf:
             return 1.0
-        return _WORTH_ON_ONE_PAIR if self.one_pair else _WORTH_AMONG_PAIRS
+        worth = _WORTH_ON_ONE_PAIR if self.one_pair else _WORTH_AMONG_PAIRS
+        return float(np.interp(unpaired, (0, 1), worth))
+
+    def share_learned(self, claim: Claim, shift: float | None = None) -> float:
+        """Of a shift that is spread over all columns, the share along the direction that the
+        search learns. The means of n runs a side err by a squared length of 2w / n in w columns."""
+        shift = shift or claim.shift(2 * claim.limit)
+        shift = max(shift, _GROSS_SHIFT if claim.noise == "Laplace" else 1e-9) * self.stretch
+        runs = max(_LEARNED_FROM * self.searched, 1)
+        return (1 + 2 * (self.width - 1) * self.unpaired_in_search / runs / shift**2) ** -0.5
 
     def _notices(self, claim: Claim, chance: float) -> bool:
         """Whether the search's own runs would put a give-away above commoner events."""
         if self.searched == math.inf:
             return chance > 0
-        runs, wilson = max(self.searched * self._worth, 1), intervals.wilson
+        runs, wilson = max(self.searched * self._worth(1), 1), intervals.wilson
         seen = claim.bound(wilson(chance, runs, -_WARY), wilson(0.0, runs, _WARY))
         return chance * runs >= _RARE_HITS and seen > claim.limit
 
     def _finds(self, p: np.ndarray, q: np.ndarray) -> bool:
         """Whether the search would tell the leak from noise. The largest of w normal scores is
         about √(2 ln w)."""
-        pooled = (p + q) / 2
-        separation = ((p - q) ** 2 / (2 * pooled * (1 - pooled) + 1e-300)).max()
-        needed = (math.sqrt(2 * math.log(max(self.width, 1))) + _STANDING_OUT) ** 2
+        # McNemar's statistic. A column that pairs fully differs only where the data moves it.
+        unpaired = self.unpaired_in_search
+        separation = ((p - q) ** 2 / (p - q + 2 * unpaired * q * (1 - p) + 1e-300)).max()
+        needed = (math.sqrt(2 * math.log(max(self.width * unpaired, 1))) + _STANDING_OUT) ** 2
         runs = _LEARNED_FROM * self.searched * min(self.stretch, _USEFUL_STRETCH) ** 2
         return separation >= needed / max(runs, 1e-9)
 
@@ -178,13 +241,13 @@ _RATES: dict[Mechanism, Callable[[float], _Rates]] = {
 }
 
 
-def least_runs(claim: Claim, alpha: float, width: int = 1) -> int | None:
+def least_runs(claim: Claim, alpha: float, like: Effort | None = None) -> int | None:
     """A budget that would do for a verdict, to two digits. None if no budget would."""
     low, high = 1.0, _MOST_RUNS
-    if not suffices(claim, Effort.planned(high, alpha, width)):
+    if not suffices(claim, Effort.planned(high, alpha, like)):
         return None
     while high > 1.05 * low:
         middle = math.sqrt(low * high)
-        enough = suffices(claim, Effort.planned(middle, alpha, width))
+        enough = suffices(claim, Effort.planned(middle, alpha, like))
         low, high = (low, middle) if enough else (middle, high)
     return int(float(f"{1.05 * high:.2g}"))

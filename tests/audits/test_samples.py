@@ -105,7 +105,7 @@ def test_sorted_and_widely_spread_outputs_are_not_identifiers():
     first, second = (
         pd.DataFrame({"x": np.sort(x[:3000]), "y": np.rint(1e9 * x[-3000:])}) for x in (A, SAME)
     )
-    assert audit_samples(first, second, **IDEAL).verdict == "no_violation_found"
+    assert "could not be told apart" in audit_samples(first, second, **IDEAL).reason
 
 
 @pytest.mark.parametrize(
