@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
+from dpaudit.audits.following_up import FollowUp
 from dpaudit.audits.rounds import Rounds
 from dpaudit.audits.shortfalls import require_signal, unread_parts
 from dpaudit.errors import Fault
@@ -27,6 +28,9 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
         for each in chosen[1:]
     ]
     weights = [1.0, *(policy.OTHER_KIND_WEIGHTS[each] for each in leads)]
+    follow_up = FollowUp(rounds)
+    for proposal, weight in follow_up.events(chosen):
+        chosen, weights = (*chosen, proposal), [*weights, weight]
     plan = _Plan(rounds, chosen, weights)
     rungs = [each.weighted_rungs() for each in chosen]
     alphas = spending.for_last_round(
@@ -45,6 +49,7 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
     ]
     require_signal(source, on_main, "the last round")
     _require_all_tested(summary)
+    follow_up.require_settled()
     return power.Effort(
         looks[0].trials,
         max(looks[0].alphas),

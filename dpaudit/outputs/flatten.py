@@ -19,6 +19,7 @@ from dpaudit.outputs.snapshots import Excerpt, Unread
 from dpaudit.outputs.texts import add_texts
 
 _OTHER_KEYS = 512  # that are read by name, beyond as many as one output has
+_LONE_KEYS = 16  # up to so many keys that only one output has are rare ones, and no identifiers
 _ONE_REPR = frozenset({str, int, Label})  # equal keys of these types have one text
 _Members = tuple[list[int], list[Any]]  # the outputs that have a key, and its value in each
 
@@ -247,7 +248,8 @@ class _Reader:
         least, most_keys = min(len(dicts), 2), max(map(len, dicts)) + _OTHER_KEYS
         by_frequency = sorted(members, key=lambda text: (-len(members[text][0]), text))
         repeated = [text for text in by_frequency if len(members[text][0]) >= least]
-        common = (repeated if self.columns.positional else by_frequency)[:most_keys]
+        many = self.columns.positional and len(members) - len(repeated) > _LONE_KEYS
+        common = (repeated if many else by_frequency)[:most_keys]
         self.columns.irregular |= len(members) - len(repeated) >= min(len(dicts), 3)
         if len(common) < len(members) and self.columns.everything and not self.columns.positional:
             self.columns.irregular = True

@@ -51,7 +51,6 @@ KEPT_REFINING = 1 / 8, 1 / 18  # in the first round of refining, and in later on
 KEPT_LAST = 2, 3  # pairs in the last round of learning; the second if over 20 were screened
 ADDED_MOVES = 1 / 8  # variations of the leader, in each round of refining
 EDGE_MOVES = 2  # variations of an edge pair that would be counted [nan-among-several]
-KEPT_UNUSUAL = 1 / 4  # more pairs, on which a column varies on only one input [rare-on-one-record]
 OPTIMISM = 0.6  # how far a pair's rank moves toward its optimistic forecast [nan-among-several]
 SIZE_PENALTY = 0.005  # off a pair's rank, for each doubling of its size
 REFUSAL_PENALTY = 0.15  # off the rank of a pair on which every run raised
@@ -81,6 +80,20 @@ INCREMENTS_KEEP_UP = 0.8  # likewise, for the steps of running totals [running-t
 TREE_RUNS, BOOSTING_RUNS = 100, 2000  # a side, from which these are tried [many-interactions]
 BITS_KEEP_UP = 0.5  # of the bound on values, for low bits to be read in all runs
 BITS_OVER_VALUES = 1.15  # the least ratio of bounds at which low bits leak more than the value
+
+# Outputs that only one input of a pair has given [rare-on-one-record].
+SIGHTINGS_A_SIDE, SIGHTED_COLUMNS = 3, 12  # noted in one study; looked at for each sort of mark
+RARE_HITS, FEW_RARE = 3, 2  # an output is rare up to so many hits; so many such outputs are few
+STEADY_RUNS = 8  # from which a range, or a constant, says what an input usually gives
+FAR_SPANS = 3  # beyond the other input's range, in units of it, from which a number is no tail
+FOLLOW_UP_SHARE, LEAST_FOLLOW_UP = 0.05, 100  # of the budget, twice what may go to likely chance
+MOST_FOLLOW_UP_SHARE = 0.3  # of the runs that are left, where a pass has to wait
+FOLLOW_UP_ROUNDS, MOST_SUSPECTS = 30, 24  # the second in one round
+WAITS = 3  # times the runs between its hits, after which an ordinary mark has not come back
+SUSPECT_Z = 1  # standard errors by which its counts break the claim, or it is cleared
+CONFIRMED_Z = 2.5, 2  # likewise, for a place in the last round; the second once it has come back
+DELTA_ROOM = 1.5  # times δ: a rate up to this is left to the search's usual events
+SUSPECT_SHARES = (0.2, 0.5), (0.4, 0.85)  # of the last round; the second if it is confirmed
 
 # Merit, just under 1 for events that are harder to read or slower to count (unseen.py).
 MERIT_PLAIN_SUM, MERIT_DERIVED, MERIT_FITTED, MERIT_ADDITIVE = 0.995, 0.99, 0.98, 0.975

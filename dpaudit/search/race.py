@@ -18,6 +18,7 @@ from dpaudit.search.forecast import NOTHING, BoundForecaster, Forecast
 from dpaudit.search.learners import candidates, rounding
 from dpaudit.search.learners.candidates import Candidate, SkippedLearners
 from dpaudit.search.learners.study import Study, share_raised
+from dpaudit.search.one_sided import Sightings
 from dpaudit.search.pairs import distances
 from dpaudit.search.pairs.spaces import Option, Space
 from dpaudit.stats import independence
@@ -40,7 +41,7 @@ class Arm:
     bits: list[Candidate] = field(default_factory=list)
     transferred: list[Candidate] = field(default_factory=list)
     refused: bool = False  # every run on both inputs raised
-    unusual: bool = False  # part of the output has varied on one input and never on the other
+    sightings: Sightings = field(default_factory=Sightings)
     strength: float = 0.0
     studied: tuple[int, bool] = (0, False)  # runs, and whether thoroughly
 
@@ -180,9 +181,6 @@ class Race:
     def narrow(self, keep: Mapping[Group, int]) -> None:
         kept = {arm for group, count in keep.items() for arm in self.ranked(group)[:count]}
         kept |= {arm for group in VALUE_GROUPS if keep[group] > 1 for arm in self.simplest(group)}
-        # One or two unusual runs prove nothing yet, but they are how a rare leak first shows.
-        unusual = [arm for arm in self.ranked("values") + self.ranked("edge-inputs") if arm.unusual]
-        kept.update(unusual[: math.ceil((max(keep.values()) + 1) * policy.KEPT_UNUSUAL)])
         for arm in self.arms:
             if arm not in kept:
                 arm.values, arm.bits = arm.values[:1], arm.bits[:1]
@@ -308,7 +306,9 @@ class Race:
             self.stretch = max(self.stretch, arm.stretch)
             if len(study.columns) or (len(study.floats) and self.only_rounding is None):
                 self.only_rounding = not len(study.columns)
-            arm.unusual, arm.strength = study.constant_on_one_side, study.strength
+            arm.strength = study.strength
+            if has_grown and arm.stretch == 1:
+                arm.sightings.update(study)
             if has_grown:
                 arm.values = candidates.on_values(study, self.forecaster, skipped, arm.transferred)
                 if self._bits and arm.group == "values":

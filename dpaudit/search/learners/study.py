@@ -62,6 +62,16 @@ class FeatureMatrix:
         return sides[0][..., self.splits[0] :], sides[1][..., self.splits[1] :]
 
     @cached_property
+    def present(self) -> list[np.ndarray]:
+        """For each side and feature, the runs in which it is not NaN."""
+        return [np.count_nonzero(side == side, axis=1) for side in self.sides]
+
+    @cached_property
+    def ranges(self) -> list[Sides]:
+        """For each side, the least and the largest value of each feature."""
+        return [(np.fmin.reduce(side, axis=1), np.fmax.reduce(side, axis=1)) for side in self.sides]
+
+    @cached_property
     def subsample(self) -> np.ndarray:
         """A few training runs of both sides."""
         runs = max(64, min(policy.SUBSAMPLE_RUNS, 2**19 // max(len(self), 1)))
@@ -222,13 +232,6 @@ class Study:
         """The columns that have low bits, and perhaps vary in nothing else."""
         inexact = np.array([tolerance != EXACT for tolerance in self._varying.tolerances], bool)
         return self._varying.rows(np.flatnonzero(inexact | self._signed))
-
-    @property
-    def constant_on_one_side(self) -> bool:
-        """Whether a column varies on one side, and is the same in all of many runs on the other."""
-        table = self.shortlist
-        first, second = (differs(side, side[:, :1]).any(axis=1) for side in table.sides)
-        return bool(np.any(first != second)) and min(table.splits) >= 6
 
     @cached_property
     def numbers(self) -> FeatureMatrix:
