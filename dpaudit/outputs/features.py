@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.names import holds_text
+from dpaudit.outputs.samplers import Sampler
 
 ZERO_BIT = 1100  # the "lowest set bit" of 0.0, above any float's; −0.0 has the next number
 Operation = Literal[
@@ -21,6 +22,7 @@ Operation = Literal[
     "mod",
     "low-bit",
     "exponent",
+    "skipped",
 ]
 
 
@@ -30,6 +32,11 @@ class Derived(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     operation: Operation
     columns: tuple[str, ...]
     by: float = 0.0
+    sampler: Sampler | None = None  # the one whose skipped floats are meant
+
+    def __post_init__(self) -> None:
+        if (self.operation == "skipped") != (self.sampler is not None):
+            raise ValueError("a feature has a sampler if, and only if, its operation is 'skipped'")
 
     def compute(self, columns: np.ndarray) -> np.ndarray:
         match self.operation:
@@ -54,6 +61,9 @@ class Derived(Struct, frozen=True, omit_defaults=True, cache_hash=True):
                 return lowest_set_bit(columns[0])
             case "exponent":
                 return np.frexp(columns[0])[1]
+            case "skipped":
+                assert self.sampler is not None
+                return self.sampler.missed_by(columns[0])
 
 
 Feature: TypeAlias = str | Derived  # a string names a column

@@ -77,6 +77,7 @@ def name_of(feature: Feature) -> str:
         "mod": f"{first} mod {_number(by)}",
         "low-bit": f"the lowest set bit of {first}",
         "exponent": f"the binary exponent of {first}",
+        "skipped": f"rounding errors between {first} and the nearest output of one input's sampler",
     }[feature.operation]
 
 
@@ -163,6 +164,8 @@ class Wording:
         """That the feature lies in one of the ranges or, if so stated, is missing."""
         if isinstance(feature, Derived) and feature.operation == "distance" and len(ranges) == 1:
             ranges, feature = _around(feature.by, *ranges[0]), feature.columns[0]
+        if isinstance(feature, Derived) and feature.sampler and len(ranges) == 1:
+            return _skipped(feature, *ranges[0])
         seen = self._seen(feature)
         sometimes_missing = bool(np.isnan(seen).any())
         missing &= sometimes_missing or not ranges
@@ -316,6 +319,13 @@ def _range(feature: Feature, seen: np.ndarray, low: float, high: float) -> _Phra
     if high >= HUGE:
         return _Phrase(f"{name} ≥ {show(low)}")
     return _Phrase(f"{show(low)} ≤ {name} {less} {show(high)}")
+
+
+def _skipped(feature: Derived, low: float, high: float) -> _Phrase:
+    errors = math.ceil(low if high == math.inf else high)
+    verb = "skipped" if high == math.inf else "not skipped"
+    margin = f", by {errors} rounding errors or more" if errors > 1 else ""
+    return _Phrase(f"{feature.columns[0]} is a float {verb} by {feature.sampler}{margin}")
 
 
 def _around(centre: float, near: float, far: float) -> list[Range]:

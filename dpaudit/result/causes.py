@@ -20,6 +20,12 @@ _FLOAT_BITS = Cause(
     "float-safe sampler. If the claim is only about real numbers, --ideal-arithmetic states that "
     "weaker claim.",
 )
+_SKIPPED_FLOATS = Cause(
+    "Holes in the noise",
+    "The sampler has too few values to reach every float, and the floats that it skips move with "
+    "the input. An output on one of them rules that input out.",
+    _FLOAT_BITS.repair,
+)
 _BY_SIGN = {
     "nan-input": Cause(
         "NaN in the data",
@@ -79,7 +85,7 @@ def likely_cause(finding: Finding, result: ResultData) -> Cause | None:
     if not finding.violated:
         return None
     if finding.kind == "float-bits":
-        return _FLOAT_BITS
+        return _SKIPPED_FLOATS if "skipped-floats" in finding.signs else _FLOAT_BITS
     one_sided = finding.hits[1] == 0
     # A small excess would show on any input, so a large or an empty one may be there by chance.
     everywhere = any(each.violated and each.kind == "values" for each in result.findings)

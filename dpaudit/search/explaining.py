@@ -133,6 +133,7 @@ def signs(inputs: tuple[Input, Input], event: Event, samples: Samples) -> tuple[
         and bool((np.abs(numbers) < 2**20).all()),
         "nan-input": bool(np.isnan(numbers).any()),
         "large-input": bool((np.abs(numbers) >= 2**20).any()),
+        "skipped-floats": any(isinstance(f, Derived) and f.sampler for f in event.score.features),
         "single-precision": any(text.endswith("float32") for text in layouts),
     }
     return tuple(sign for sign, holds in facts.items() if holds)

@@ -330,3 +330,4 @@ class Race:
         least = policy.BITS_KEEP_UP * arm.best.optimistic
         if brief is not study and arm.bits and arm.bits[0].forecast.value > least:
             arm.bits = candidates.on_bits(study, self.forecaster)
+        arm.bits = candidates.with_holes(arm.bits, study, self.forecaster, arm.inputs)

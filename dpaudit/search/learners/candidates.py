@@ -9,9 +9,10 @@ import numpy as np
 
 from dpaudit.outputs.events import HUGE, Score, count_at_least
 from dpaudit.outputs.features import Derived, Operation
+from dpaudit.privacy.inputs import Input
 from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster, Forecast, ThresholdCounts
-from dpaudit.search.learners import joint, single, trees
+from dpaudit.search.learners import holes, joint, single, trees
 from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, thinned, thresholds_for
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Study
 
@@ -231,6 +232,23 @@ def on_bits(study: Study, forecaster: BoundForecaster) -> list[Candidate]:
     """Events on the low bits of floating-point outputs, best first."""
     floats = study.floats
     return _ranked(_bit_learners(study, floats), forecaster, 1) if len(floats) else []
+
+
+def with_holes(
+    found: list[Candidate], study: Study, forecaster: BoundForecaster, inputs: Sequence[Input]
+) -> list[Candidate]:
+    """Add events on the floats that a sampler skips, unless plainer ones refute the claim."""
+    limit = forecaster.claim.limit
+    if found and found[0].forecast.conservative > limit:
+        return found
+    added = []
+    for each in _ranked(holes.learn(study, inputs, limit), forecaster, 1):
+        # That the sampler gives none of them follows from its law, and not only from these runs.
+        hits, trials = each.counts.hits, each.counts.trials
+        sure = (hits == 0) & (hits[::-1] > policy.RARE_HITS)
+        counts = replace(each.counts, trials=trials * np.where(sure, policy.HOLE_TRUST, 1))
+        added.append(each.with_counts(counts, forecaster))
+    return sorted(found + added, key=lambda each: -each.rank)
 
 
 def _bit_learners(study: Study, floats: FeatureMatrix) -> Scores:
