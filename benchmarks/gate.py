@@ -29,14 +29,14 @@ ENTRY = """
 name = "count {}"
 target = "app.py:release"
 epsilon = 1.0
-runs = 400000
+runs = 50000
 """
 LOOP = """
 from pathlib import Path
 import dpaudit
 
 for number in range(20):
-    result = dpaudit.audit("app.py:release", epsilon=1.0, runs=400000)
+    result = dpaudit.audit("app.py:release", epsilon=1.0, runs=50000)
     Path(f"{number}.json").write_text(result.to_json())
     Path(f"{number}.html").write_text(result.to_html(), encoding="utf-8")
 """

@@ -27,6 +27,7 @@ from dpaudit.stats.witness import Finding, Witness
 from dpaudit.support import interrupts
 
 _SEARCHES_AFTER_A_CHANGE = 4  # times the entry's runs
+_RECORDING = 2  # times the entry's runs: it is done once, and its slack stays in every later gate
 _KNOWN_LEAK_WEIGHT = 0.1  # of the runs that another witness gets: it is only shown
 
 
@@ -113,13 +114,13 @@ class _Check:
             self.outcome.add("out of date", why)
 
     def _count(
-        self, purpose: str, witnesses: Sequence[Stored]
+        self, purpose: str, witnesses: Sequence[Stored], runs: int
     ) -> list[tuple[Stored, Recount | Fault]]:
-        """The entry's runs once more, divided among the witnesses."""
+        """The runs are divided among the witnesses."""
         if not witnesses:
             return []
         weights = [_KNOWN_LEAK_WEIGHT if self._is_known(each) else 1 for each in witnesses]
-        sides = [math.ceil(self.current.runs * weight / sum(weights) / 2) for weight in weights]
+        sides = [math.ceil(runs * weight / sum(weights) / 2) for weight in weights]
         plan = [(witness, (side, side)) for witness, side in zip(witnesses, sides, strict=True)]
         alpha = spending.for_gate_box(self.job.share, len(witnesses))
         recounts = recounting.recount(self.audit, purpose, plan, alpha)
@@ -141,7 +142,7 @@ class _Check:
                 self.outcome.add("out of date", why)
             else:
                 usable.append(witness)
-        for witness, now in self._count("replay", usable):
+        for witness, now in self._count("replay", usable, self.current.runs):
             if self._is_known(witness):
                 if isinstance(now, Recount) and now.finding.violated:
                     self._show_known_leak(now.finding)
@@ -223,7 +224,7 @@ class _Check:
         drafts, notes = _recordable(result)
         self.outcome.rows += [("note", note) for note in notes]
         witnesses = []
-        for draft, now in self._count("record", drafts):
+        for draft, now in self._count("record", drafts, _RECORDING * self.current.runs):
             if isinstance(now, Fault):
                 if draft.kind == "values":
                     self.outcome.add("inconclusive", str(now))

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import sys
 
 import pytest
@@ -120,10 +121,11 @@ def test_registered_tables_are_withheld_even_where_the_baseline_holds_them(proje
 @pytest.mark.slow
 def test_the_recorded_bound_is_just_above_the_truth_and_a_pass_states_its_power(recorded):
     (witness,) = witnesses(recorded)
-    assert 0.5 < witness.upper_bound < 0.62
+    assert 0.5 < witness.upper_bound < 0.56
     (outcome,) = recorded.gate().outcomes
     assert outcome.status == "passed"
-    assert "would probably have caught a rise to ε = 0.6" in outcome.details
+    rise = re.search(r"would probably have caught a rise to ε = ([\d.]+)", outcome.details)
+    assert witness.upper_bound < float(rise[1]) < 0.62
 
 
 @pytest.mark.slow
@@ -294,7 +296,9 @@ def test_a_bound_recorded_under_a_larger_share_is_widened(project):
     project.gate(update=True)
     project.configure(rate=1e-8)
     today = float(project.gate().outcomes[0].change.split()[2])
-    assert today > witnesses(project)[0].upper_bound + 0.04
+    (witness,) = witnesses(project)
+    error = math.sqrt(1 / witness.hits[1] - 1 / witness.hits[0])  # of ln(p / q), in perfect pairs
+    assert today > witness.upper_bound + 4 * error  # from 1.8 standard errors to 6
 
 
 @pytest.mark.slow
