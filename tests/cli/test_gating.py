@@ -87,3 +87,20 @@ def test_no_configuration_is_wrong_usage(cli):
     run = cli("gate")
     assert run.status == 2
     assert "[[tool.dpaudit.audits]]" in run.err
+
+
+@pytest.mark.slow
+def test_noise_from_the_operating_system_is_recorded_and_replayed_in_pairs(cli, tmp_path):
+    (tmp_path / "coin.py").write_text(
+        "import os, secrets\n"
+        "def respond(data):\n"
+        "    return secrets.randbelow(100) < 40 + data * int(os.environ.get('GAP', 5))\n"
+    )
+    (tmp_path / "pyproject.toml").write_text(
+        "[[tool.dpaudit.audits]]\ntarget = 'coin.py:respond'\nepsilon = 1.0\nruns = 20000\n"
+        "neighbors = 'local'\nvalues = [0, 1]\n"
+    )
+    assert cli("gate", "--update", "--seed", 1, "--no-report").status == 0
+    # Independent runs would miss a rise this small, from ln(45/40) to ln(50/40).
+    run = cli("gate", "--seed", 2, "--no-report", env=os.environ | {"GAP": "10"})
+    assert (run.status, run.out.count("; paired, ")) == (1, 2)
