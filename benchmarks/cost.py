@@ -22,7 +22,7 @@ def audited(name, runs, *flags, jobs=1):
     relation = VECTORS if name in ("scalar", "vector") else DATASETS
     target = f"{workloads.__file__}:{name}"
     cost, result = audit(target, *relation, "--runs", runs, "--jobs", jobs, *flags)
-    assert result["runs"] == runs
+    assert runs - result["runs"] in (0, 1)  # runs in pairs can leave one over
     return cost
 
 
@@ -57,6 +57,26 @@ def workers():
 
 
 @part
+def cluster():
+    """Both have two processes that make runs. The cluster is running before the clock starts."""
+    from distributed import LocalCluster
+
+    flags = "svt-1", "--runs=5e7", "--seed=1"
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as dask:
+        ways = "--jobs=2", f"--scheduler={dask.scheduler_address}"
+        turns = [[audit(*flags, way) for way in ways] for _ in range(3)]
+    assert len({result["epsilon_lower"] for turn in turns for _, result in turn}) == 1
+    local, remote = (median(cost.seconds for cost, _ in each) for each in zip(*turns, strict=True))
+    yield (
+        "time on a Dask cluster over as many local workers: svt-1, 5e7 runs",
+        remote / local,
+        f"{remote:.1f} s / {local:.1f} s",
+    )
+
+
+@part
 def scaling():
     for what, (small, large) in {
         "runs": [audited("vector", runs) for runs in (1e7, 1e8)],
@@ -82,7 +102,8 @@ def start():
         )
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-rows = (row for name in parser.parse_args().parts for row in PARTS[name]())
-print_table(("what", "ratio", "measured"), ((a, f"{ratio:.2f}", b) for a, ratio, b in rows))
+if __name__ == "__main__":  # Dask's processes import this file
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    rows = (row for name in parser.parse_args().parts for row in PARTS[name]())
+    print_table(("what", "ratio", "measured"), ((a, f"{ratio:.2f}", b) for a, ratio, b in rows))

@@ -53,3 +53,13 @@ def test_a_known_leak_is_found(call, claim, neighbors, kind):
     result = audit(call, claim, neighbors, runs=100_000, stop_early=True)
     assert result.verdict == "violated"
     assert kind in (None, *(finding.kind for finding in result.findings if finding.violated))
+
+
+@pytest.mark.slow
+def test_diffprivlib_pairs_exactly_from_the_command_line(cli):
+    """It draws from `os.urandom`. With equal noise, the larger input never gives less."""
+    flags = "--epsilon 1 --neighbors l1 --size 1 --integers --pair [0] [1] --runs 4000 --seed 1"
+    run = cli("audit", f"{CALLS}:ibm_geometric", *flags.split(), "--no-report", "--json=-")
+    finding = run.json["findings"][0]
+    assert finding["method"] == "paired"
+    assert finding["both"] == min(finding["hits"]) > 0

@@ -55,7 +55,7 @@ class Caller:
         function, times = subject.function, subject.compose
         self._function = Composed(function, times) if times else function
         keywords = list(registry.signature(self._function))[1:]
-        self._takes_rng, self.batched = "rng" in keywords, "n_runs" in keywords
+        self.takes_rng, self.batched = "rng" in keywords, "n_runs" in keywords
 
     def run(self, chunk: Chunk) -> Tally:
         """Raises Overdue for a call that hangs, outside a worker."""
@@ -93,7 +93,7 @@ class Caller:
             if chunk.common is None
             else CommonRandomness(chunk.seed, chunk.common, chunk.shared, self.batched)
         )
-        keywords = {**self._subject.params, **({"rng": randomness.rng} if self._takes_rng else {})}
+        keywords = {**self._subject.params, **({"rng": randomness.rng} if self.takes_rng else {})}
         call = functools.partial(self._function, **keywords) if keywords else self._function
         deadline, outside = started + chunk.allowance, sys.exception()
         with randomness.installed():

@@ -120,25 +120,23 @@ class Sampler(Source):
     def start_pairing(self, data: Input) -> bool:
         observed = self._observed
         drew, varied = observed.drew, observed.varied_on
-        # Inputs on which nothing is drawn do not say what the others will draw from.
-        observed.shared = shared = seeding.to_share(drew if drew or varied else seeding.STANDARD)
         # With `os.urandom` every chunk must run in a worker, so that all pairs have one joint law.
-        may_seed_urandom = self._pool.isolated or in_a_worker()
-        if self.repeatable and (varied or not may_seed_urandom):
+        system = (seeding.URANDOM,) if self._pool.isolated or in_a_worker() else ()
+        observed.shared = shared = seeding.to_share(drew)
+        if self.repeatable:
+            if not (varied or drew or self._pool.takes_rng):  # other inputs may draw from anything
+                observed.shared = seeding.STANDARD + system
             return True
-        if not (drew or may_seed_urandom):
+        if not (drew or system):
             return False
-        observed.shared += (seeding.URANDOM,) * may_seed_urandom
+        observed.shared += system
         runs = min(max(self.budget // 200, 2), _RUNS_TO_TRY_PAIRING)
         chunks = [self._chunks.trial_of_pairing(varied or data, runs, turn) for turn in range(2)]
         with self._round():
             first, again = map(self._check, chunks, chunks)
         if not (urandom := first.drew == again.drew == [seeding.URANDOM]):
             observed.shared = shared
-        if identical([first], [again]):
-            return self.repeatable or urandom or bool(drew)
-        self.repeatable = False
-        return agree_in_part(first, again)
+        return urandom or bool(drew) if identical([first], [again]) else agree_in_part(first, again)
 
     def _check(self, chunk: Chunk, entry: Chunk) -> Tally:
         """Runs of the original, which a checkpoint keeps under `entry`."""

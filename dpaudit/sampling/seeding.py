@@ -38,7 +38,7 @@ _STANDARD = {
     ),
     "random": _Global(random.seed, random.getstate, random.setstate, random.random),
 }
-STANDARD = frozenset(_STANDARD)
+STANDARD = tuple(_STANDARD)
 
 
 def to_share(names: Collection[str]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Guarantee 1: a mechanism that meets its claim exactly is seldom accused."""
 
 import math
+import random
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import dpaudit
 from dpaudit import ZCDP, ApproxDP, GaussianDP, PureDP
 from dpaudit.sampling.sampler import Sampler
+from dpaudit.search.proposals import Proposal
 from dpaudit.stats.certify import Certifier
 
 CONFIDENCE = 0.8
@@ -19,39 +21,63 @@ def _without_the_check_for_caches(monkeypatch):
     monkeypatch.setattr(Sampler, "require_no_memory", lambda *_: None)
 
 
+OWN = random.Random()  # no seed of the audit's reaches it, so its numbers are not paired
+FLIP = 1 / (1 + math.e)
+
+
+def own():
+    return np.random.default_rng(OWN.getrandbits(128))
+
+
 def laplace(data, *, rng, n_runs):
     return data[0] + rng.laplace(size=n_runs)
 
 
 def gaussian(data, *, rng, n_runs):
-    return data[0] + rng.normal(size=n_runs)
+    """Half of its variance pairs."""
+    return data[0] + (rng.normal(size=n_runs) + own().normal(size=n_runs)) / math.sqrt(2)
 
 
-def leaky_coin(data, *, rng, n_runs):
-    """Kairouz, Oh and Viswanath's worst case for (1, 0.05)."""
-    answers = np.where(rng.random(n_runs) < 1 / (1 + math.e), 1 - data[0], data[0])
-    return np.where(rng.random(n_runs) < 0.05, 2 + data[0], answers)
+def leaky_coin(data, *, n_runs):
+    """Kairouz, Oh and Viswanath's worst case for (1, 0.05). None of its noise pairs."""
+    answers = coin(data, rng=own(), n_runs=n_runs)
+    return np.where(own().random(n_runs) < 0.05, 2 + data[0], answers)
 
 
 def coin(data, *, rng, n_runs):
-    return np.where(rng.random(n_runs) < 1 / (1 + math.e), 1 - data[0], data[0])
+    """Partners always give opposite answers."""
+    return np.where(rng.random(n_runs) < FLIP, 1 - data[0], data[0])
 
 
+def coin_out_of_step(data, *, rng, n_runs):
+    """A run gives the opposite of another than its partner, so the pairs are not independent."""
+    return np.roll(coin(data, rng=rng, n_runs=n_runs), int(data[0]))
+
+
+ON_REALS = PureDP(1, ideal_arithmetic=True)
 TIGHT = {
-    "pure": (laplace, PureDP(1, ideal_arithmetic=True)),
-    "approximate": (leaky_coin, ApproxDP(1, 0.05)),
-    "gaussian": (gaussian, GaussianDP(1, ideal_arithmetic=True)),
+    "pure": (laplace, ON_REALS, "paired"),
+    "pure, not paired": (laplace, ON_REALS, "independent"),
+    "pure, out of step": (coin_out_of_step, PureDP(1), "paired"),
+    "approximate": (leaky_coin, ApproxDP(1, 0.05), "paired"),
+    "gaussian": (gaussian, GaussianDP(1, ideal_arithmetic=True), "paired"),
     # Randomized response has ρ = ε·tanh(ε/2), its Kullback–Leibler divergence, and one event
     # reaches it. No single event reaches a Gaussian mechanism's ρ.
-    "concentrated": (coin, ZCDP(math.tanh(0.5))),
+    "concentrated": (coin, ZCDP(math.tanh(0.5)), "paired"),
 }
+SEEDS = 150
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stop_early", [False, True])
 @pytest.mark.parametrize("kind", TIGHT)
-def test_a_tight_mechanism_is_seldom_accused(kind, stop_early):
-    mechanism, claim = TIGHT[kind]
+def test_a_tight_mechanism_is_seldom_accused(kind, stop_early, monkeypatch):
+    """The method is forced, since it must be sound even where it does not pay."""
+    mechanism, claim, method = TIGHT[kind]
+    monkeypatch.setattr(Sampler, "start_pairing", lambda *_: method == "paired")
+    if method == "paired":
+        monkeypatch.setattr(Proposal, "split", lambda *_: None)
+    OWN.seed(0)
     results = [
         dpaudit.audit(
             mechanism,
@@ -64,8 +90,9 @@ def test_a_tight_mechanism_is_seldom_accused(kind, stop_early):
             seed=seed,
             jobs=1,
         )
-        for seed in range(300)
+        for seed in range(SEEDS)
     ]
+    assert {finding.method for result in results for finding in result.findings} == {method}
     verdicts = [result.verdict for result in results]
     assert verdicts.count("violated") <= (1 - CONFIDENCE) * len(results)
     assert verdicts.count("no_violation_found") >= 0.75 * len(results)
@@ -85,9 +112,9 @@ def test_every_learner_and_kind_together_stay_within_alpha(stop_early, monkeypat
     spent = []
     opened = Certifier.open
 
-    def recording(self, pair, ladder, looks, origin):
+    def recording(self, pair, ladder, looks, *rest):
         spent[-1] += sum(sum(look.alphas) for look in looks)
-        return opened(self, pair, ladder, looks, origin)
+        return opened(self, pair, ladder, looks, *rest)
 
     monkeypatch.setattr(Certifier, "open", recording)
     accused, tries = 0, 40

@@ -15,7 +15,8 @@ import dpaudit
 from dpaudit import L1, AddRemove, Linf, Local, PureDP, Replace
 from dpaudit.audits.preparing import prepare
 from dpaudit.audits.settings import Settings
-from dpaudit.sampling import source
+from dpaudit.outputs.flatten import flatten
+from dpaudit.sampling import calling, source
 from dpaudit.sampling.sampler import Sampler
 from dpaudit.stats.certify import Certifier
 
@@ -58,7 +59,7 @@ def test_no_run_both_chooses_and_certifies(stop_early, monkeypatch):
         return outputs.take(("output[1]",))[0].tolist()
 
     runs_seen, seen_at_opening, counted = [], {}, []
-    add, opened = source.Tally.add, Certifier.open
+    add, keep_only, opened = source.Tally.add, source.Tally.keep, Certifier.open
 
     def recording_open(self, pair, ladder, *rest):
         seen_at_opening[ladder] = len(runs_seen)
@@ -67,10 +68,16 @@ def test_no_run_both_chooses_and_certifies(stop_early, monkeypatch):
     def recording_add(self, outputs, ladders, keep):
         runs_seen.extend(numbers_of(outputs))
         counted.extend((each, outputs.owning()) for each in ladders if each in seen_at_opening)
-        add(self, outputs, ladders, keep)
+        return add(self, outputs, ladders, keep)
+
+    def recording_keep(self, outputs):
+        runs_seen.extend(numbers_of(outputs))
+        keep_only(self, outputs)
 
     monkeypatch.setattr(Certifier, "open", recording_open)
+    monkeypatch.setattr(calling, "flatten", lambda batch, *_, **__: flatten(batch))  # every column
     monkeypatch.setattr(source.Tally, "add", recording_add)
+    monkeypatch.setattr(source.Tally, "keep", recording_keep)
     monkeypatch.setattr(Sampler, "require_no_memory", lambda *_: None)  # its runs certify nothing
     result = audit(numbered, stop_early=stop_early)
     assert result.verdict == "violated"
@@ -79,8 +86,10 @@ def test_no_run_both_chooses_and_certifies(stop_early, monkeypatch):
         for ladder, before in seen_at_opening.items():
             if ladder.score == event.score and event.threshold in ladder.thresholds:
                 batches = [outputs for each, outputs in counted if each is ladder]
-                fresh = {value for outputs in batches for value in numbers_of(outputs)}
-                fresh -= set(runs_seen[:before])
+                runs = {tuple(run) for each in batches for run in each.take(each.names).T}
+                # Partners have one number, and no earlier run on any input may have had it.
+                earlier = set(runs_seen[:before])
+                fresh = [number for _, number in runs if number not in earlier]
                 recounts.append((len(fresh), sum(event.holds(each).sum() for each in batches)))
         assert (sum(finding.trials), sum(finding.hits)) in recounts
 

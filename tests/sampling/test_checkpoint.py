@@ -126,3 +126,16 @@ def test_a_sensitive_checkpoint_supersedes_those_that_got_no_farther(folder):
             checkpoint.record(replace(CHUNK, seed=(1, index)), TALLY)
         assert checkpoint.keep()
         assert list(folder.iterdir()) == [checkpoint.path]
+
+
+def test_paired_runs_come_back_with_both_sides():
+    chunk = replace(CHUNK, common=(1,), partner=Input(2))
+    tally = Caller(Subject(lambda data, rng: rng.random(data), {})).run(chunk)
+    checkpoint = Checkpoint(NAME, {"the table": "1"}, 7)
+    checkpoint.record(chunk, tally)
+    assert checkpoint.keep()
+    checkpoint = resumed()
+    for ours, its in zip(checkpoint.recall(chunk, lambda: tally).sides, tally.sides, strict=True):
+        assert np.array_equal(ours.outputs.values, its.outputs.values)
+    with pytest.raises(UsageError, match="other runs"):
+        checkpoint.recall(replace(chunk, shared=("random",)), lambda: tally)

@@ -1,7 +1,8 @@
 """Where runs are made, and what a failure says. Workers are simulated, each with its own copy."""
 
 import itertools
-from concurrent.futures import Future
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from dpaudit.errors import Dependent, Fault, UsageError
 from dpaudit.privacy.inputs import Input, Pair
 from dpaudit.sampling.calling import Subject
 from dpaudit.sampling.checkpoint import Checkpoint
+from dpaudit.sampling.clock import Clock
 from dpaudit.sampling.pool import dispatch
-from dpaudit.sampling.pool.workers import attempt
+from dpaudit.sampling.pool.workers import Worker, attempt
 from dpaudit.sampling.sampler import Sampler, Unresumable
+from dpaudit.sampling.substreams import CommonGenerator
 from dpaudit.stats.tallies import Request
 
 A, B = Input(0), Input(1)
@@ -209,3 +212,68 @@ def test_recalled_runs_are_those_of_an_unbroken_audit(tmp_path, monkeypatch):
 def test_a_generator_that_restarts_cannot_be_resumed(tmp_path, monkeypatch):
     with pytest.raises(Unresumable):
         resumed(with_own_generator, tmp_path, monkeypatch)
+
+
+def probes(sampler, inputs):
+    requests = [Request(Input(data), 4, keep=True, block=0) for data in inputs]
+    return [tally.outputs.values.tolist() for (tally,) in sampler.draw(requests)]
+
+
+def test_small_chunks_share_a_task_and_give_what_they_would_alone(workers, monkeypatch):
+    def mixed(data, *, rng):
+        return rng.random() + np.random.random() * (data % 2)
+
+    drawn, tasks = [], []
+    for seconds in (2, 0):  # with none, a task hands back all but its first chunk
+        monkeypatch.setattr("dpaudit.sampling.calling._SECONDS_A_TASK", seconds)
+        with Sampler(Subject(mixed, {}), 1, jobs=1, isolate=True) as sampler:
+            draw(sampler, A)
+            workers[-1].tasks = 0
+            drawn.append(probes(sampler, range(100)))
+        tasks.append(workers[-1].tasks)
+    assert drawn[0] == drawn[1]
+    assert tasks[0] <= 10 and tasks[1] == 100
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_fault_in_a_task_names_the_input_of_its_own_chunk(isolate):
+    with Sampler(Subject(failing(MemoryError()), {}), 1, jobs=1, isolate=isolate) as sampler:
+        draw(sampler, A)
+        with pytest.raises(Fault, match="The input was 12345"):
+            probes(sampler, range(12330, 12360))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_executor", [False, True])
+def test_a_dead_worker_names_the_input_that_it_was_on(on_executor, monkeypatch):
+    def crashing(data, *, rng):
+        os.write(2, b"chatter\n" * 100)
+        return os._exit(1) if data == 12345 else rng.random()
+
+    monkeypatch.setattr(dispatch, "Worker", Worker)
+    with (
+        ThreadPoolExecutor(1) as pool,
+        Sampler(
+            Subject(crashing, {}),
+            1,
+            jobs=1,
+            executor=pool if on_executor else None,
+            isolate=not on_executor,
+        ) as sampler,
+    ):
+        draw(sampler, A, A)
+        with pytest.raises(Fault, match=r"died(?s:.*)The input was 12345"):
+            probes(sampler, range(12330, 12360))
+
+
+def test_a_time_is_planned_with_the_cost_of_pairing():
+    kinds = []
+
+    def mechanism(data, *, rng):
+        kinds.append(type(rng))
+        return rng.random()
+
+    with Sampler(Subject(mechanism, {}), 1, jobs=1) as sampler:
+        sampler.clock = Clock(10)
+        sampler.time_calls([A])
+    assert kinds[-1] is CommonGenerator

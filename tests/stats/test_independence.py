@@ -5,7 +5,13 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from dpaudit.stats.independence import MISFIRE, drifting, overdispersed, repeated
+from dpaudit.stats.independence import (
+    MISFIRE,
+    drifting,
+    overdispersed,
+    pairs_overdispersed,
+    repeated,
+)
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.3, 0.5, 0.9])
@@ -52,3 +58,19 @@ def test_drift_is_told_from_chance():
     assert not drifting(steady).any()
     late_nan = np.where(order > 200, np.nan, rng.normal(size=256))
     assert drifting(np.array([order, order // 100, late_nan, np.repeat(order[:4], 64)])).all()
+
+
+@pytest.mark.parametrize("rates", [(1e-4, 0), (0.002, 0.001), (0.3, 0.01), (0.5, 0.5)])
+@pytest.mark.parametrize(("chunks", "size"), [(16, 1), (16, 100), (64, 5000)])
+def test_independent_pairs_are_not_overdispersed(chunks, size, rates):
+    cells = np.random.default_rng(0).multinomial(size, [*rates, 1 - sum(rates)], (200, chunks, 1))
+    only = np.moveaxis(cells[..., :2], -1, 1)
+    assert sum(pairs_overdispersed(each, np.full(chunks, size), 0.05) for each in only) <= 10
+
+
+def test_a_gap_that_comes_by_the_batch_is_noticed_though_each_side_is_steady():
+    only = np.zeros((2, 16, 1), int)
+    only[0, :2] = 60  # of 5,000 pairs, which is within the spread of each side's 2,500 hits
+    runs = np.full(16, 5000)
+    assert not overdispersed(2500 + only[0], runs, MISFIRE)
+    assert pairs_overdispersed(only, runs, MISFIRE)

@@ -63,7 +63,7 @@ class WorkerPool:
         self.subject, self.executor = subject, executor
         self._on_tally, self._on_use, self._watcher = on_tally, on_use, Watcher()
         self._caller, self._token = Caller(subject, in_worker=False), uuid.uuid4().hex
-        self.batched = self._caller.batched
+        self.batched, self.takes_rng = self._caller.batched, self._caller.takes_rng
         self.isolated = isolate or subject.timeout is not None
         self.workers = [Worker()] if self.isolated else []
         self.on_executor = False  # whether `dispatch` uses the executor, and not the workers
