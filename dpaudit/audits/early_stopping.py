@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from dpaudit.audits.rounds import Rounds
 from dpaudit.search import policy, proposals
+from dpaudit.search.forecast import ThresholdCounts
 from dpaudit.search.proposals import Proposal
 from dpaudit.stats import spending
 from dpaudit.stats.certify import Look, SequentialTest
@@ -93,9 +94,14 @@ class EarlyStopping:
         )
         hits = np.array([np.sum(side) for side in test.hits])
         p, q = (hits + prior * proposal.rates[:, proposal.forecast.rung]) / (done + prior)
+        gain = proposal.gain
+        if test.both:
+            gain = max(
+                gain, ThresholdCounts.paired(hits[:, None], sum(test.both), done, 1).gain_at(0)
+            )
         for look in test.looks:
             z = _standard_errors(look.alphas[0])
-            if self._race.forecaster.refutes(p, q, look.trials[0] * proposal.gain, z):
+            if self._race.forecaster.refutes(p, q, look.trials[0] * gain, z):
                 return look.trials[0] - done
         return math.inf
 

@@ -176,7 +176,8 @@ def quickest(race: Race, z: float, ignored: Sequence[str]) -> tuple[float, Propo
     separation = policy.STOPPING_SEPARATION + math.sqrt(2 * math.log(len(race.arms)))
     best: tuple[float, Proposal | None] = math.inf, None
     for proposal in (*found, *of_other_kinds(race, found)):
-        counts = proposal.candidate.counts.smoothed()
+        counts = proposal.candidate.counts
+        counts = counts.smoothed() if proposal.gain < policy.SMOOTHED_BELOW else counts
         if proposal.kind in ignored or proposal.forecast.separation < separation:
             continue
         most = policy.MOST_EXTRAPOLATION * (counts.trials / counts.gain).min()
