@@ -3,16 +3,26 @@
 For each setting, the smallest budget at which a correct mechanism passes is found. At that budget
 the table has how often a mechanism with twice the leak passes too, and how often one with the
 `detectable` leak is caught. The last column is the same for `detectable.delta`.
+
+With --shrink, each correct entry of the catalogue and some wide outputs get a budget that passes.
+Their noise is then shrunk to what those passes called detectable. The aim is 7 catches in 10.
 """
 
 import argparse
+import operator
+import re
+from functools import partial
 from statistics import median
 
 import numpy as np
 from markdown_table import print_table
+from scipy.optimize import brentq
 
 import dpaudit
 from dpaudit import L1, ZCDP, AddRemove, GaussianDP, Linf, PureDP
+from dpaudit.sampling.sampler import Sampler
+
+MOST_RUNS = 100_000  # with --shrink, after which no larger budget is tried
 
 
 def mechanism(data, *, leak, noise, width=1, chance=0.0, rng, n_runs):
@@ -78,17 +88,108 @@ def row(name, setting, seeds, times):
     )
 
 
+def wide(data, *, epsilon, noise, width, dense, own=False, rng, n_runs):
+    """The sum moves all numbers a little, or one of them. No seed reaches its `own` noise."""
+    direction = np.full(width, width**-0.5) if dense else np.arange(width) == width // 2
+    draw = getattr(np.random.default_rng() if own else rng, noise)
+    return draw(scale=1 / epsilon, size=(n_runs, width)) + data.sum() * direction
+
+
+def wide_entries():
+    for own in (False, True):
+        for noise, claim, width, dense in (
+            ("normal", GaussianDP, 1000, True),
+            ("laplace", PureDP, 200, False),
+        ):
+            where = f"{'all' if dense else 'one'} of {width:,} numbers{', unpaired' * own}"
+            params = {"epsilon": 1.0, "noise": noise, "width": width, "dense": dense, "own": own}
+            audit = partial(dpaudit.audit, wide, **SUM)
+            yield where, audit, params, lambda p, c=claim: c(p["epsilon"], ideal_arithmetic=True)
+
+
+def catalogue_entries():
+    for name, entry in dpaudit.registered().items():
+        if not (entry.flaw or entry.missing) and LESS_NOISE.keys() & entry.parameters:
+            yield name, partial(dpaudit.audit, name), entry.parameters, entry.claim_for
+
+
+# For each parameter that scales noise: its value with less noise, by an amount from 1 upward.
+LESS_NOISE = {
+    "epsilon": operator.mul,
+    "mu": operator.mul,
+    "sigma": operator.truediv,
+    "ratio": operator.pow,
+    "f": operator.pow,
+}
+
+
+def leaking(leak, params, claim_for):
+    """The parameters whose own claim is this leak, or None if there are none."""
+    name = next(name for name in LESS_NOISE if name in params)
+
+    def changed(amount):
+        return params | {name: LESS_NOISE[name](params[name], amount)}
+
+    def excess(amount):
+        try:
+            claim = claim_for(changed(amount))
+        except dpaudit.UsageError:  # the entry refuses so little noise
+            return -leak
+        return (claim.point[0] if claim.has_delta else claim.limit) - leak
+
+    most = next((amount for amount in 1.5 ** np.arange(1, 13) if excess(amount) > 0), None)
+    return most and changed(brentq(excess, 1, most, rtol=1e-3))
+
+
+def shrunk(name, audit_with, params, claim_for, seeds, times):
+    """Each pass names a leak, and an audit with another seed then gets that leak."""
+    claim = claim_for(params)
+
+    def audit(runs, seed, params=params):
+        return audit_with(claim=claim, params=params, runs=runs, seed=seed, jobs=1)
+
+    runs = 1000
+    while (first := audit(runs, 0)).verdict == "inconclusive":
+        advice = re.search(r"such as --runs (\d+)", first.reason)
+        if not advice or runs > MOST_RUNS:
+            return name, claim, f"over {runs:,}", "", "no pass", ""
+        runs = min(int(advice[1]), 4 * runs)
+    runs = int(runs * times)
+    passes = [r.detectable for r in (audit(runs, seed) for seed in (1, 2, 3)) if not r.exit_status]
+    leaks = [leak for each in passes if (leak := each.bound or each.epsilon)]
+    steps = ", ".join(str(each.steps or "–") for each in passes)
+    shown = ", ".join(f"{leak:.3g}" for leak in leaks) or "none"
+    if not (leaky := list(filter(None, (leaking(leak, params, claim_for) for leak in leaks)))):
+        return name, claim, f"{runs:,}", steps, shown, "no parameter gives it"
+    caught = sum(audit(runs, seed, leaky[seed % len(leaky)]).exit_status == 1 for seed in seeds)
+    return name, claim, f"{runs:,}", steps, shown, f"{caught} of {len(seeds)}"
+
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seeds", type=int, default=50)
+parser.add_argument("--shrink", action="store_true", help="the catalogue and wide outputs")
+parser.add_argument("--seeds", type=int, help="by default 10 with --shrink, and otherwise 30")
 parser.add_argument("--times", type=float, default=1, help="a multiple of the smallest budget")
-parser.add_argument("--only", default="", help="a part of the settings' names")
+parser.add_argument("--only", default="", help="a regular expression for the rows' names")
 options = parser.parse_args()
-print_table(
-    ("setting", "runs", "twice the leak passes", "detectable: caught", "detectable δ: caught"),
-    (
-        row(name, setting, range(100, 100 + options.seeds), options.times)
-        for name, settings in SETTINGS.items()
-        for setting in settings
-        if options.only in f"{setting[0]}, {name}"
-    ),
-)
+seeds = range(100, 100 + (options.seeds or (10 if options.shrink else 30)))
+# It would start a process for each violation, and none of these mechanisms has a cache.
+Sampler.require_no_memory = lambda *_: None
+if options.shrink:
+    print_table(
+        ("mechanism", "claim", "runs", "steps", "detectable", "caught"),
+        (
+            shrunk(*entry, seeds, options.times)
+            for entry in (*catalogue_entries(), *wide_entries())
+            if re.search(options.only, entry[0])
+        ),
+    )
+else:
+    print_table(
+        ("setting", "runs", "twice the leak passes", "detectable: caught", "detectable δ: caught"),
+        (
+            row(name, setting, seeds, options.times)
+            for name, settings in SETTINGS.items()
+            for setting in settings
+            if re.search(options.only, f"{setting[0]}, {name}")
+        ),
+    )

@@ -19,7 +19,8 @@ from dpaudit.stats.evidence import Counts, PairedCounts
 BY_CHANCE = 1e-4  # the most that one reading tells apart two inputs whose outputs are alike
 _MOST_FACTOR = 256.0  # by which a leak is scaled, up or down
 _SEPARATED = 0.9  # between an event's two rates
-_CAUTIOUS, _GENEROUS = -1, 2  # standard errors that are added to a leak
+_SCEPTICAL, _CAUTIOUS, _GENEROUS = -3, -1, 2  # standard errors that are added to a leak
+_OTHER_SEARCH = 0.4  # of what a search missed of the claimed leak, that another may miss besides
 _SCALING_ERROR = 1.1  # log-odds are not quite in proportion to a shift of the noise
 
 
@@ -131,7 +132,7 @@ def detectable(
     simple = power.detectable(claim, effort)
     apart = {each.steps: each for each in controls if each.steps}
     measured = [measured_steps(claim, effort, each) for each in apart.values()]
-    inferred = real.reach(claim, effort) if real.tells_apart else math.inf
+    inferred = real.reach(claim, effort, _CAUTIOUS if real.tells_apart else _SCEPTICAL)
     factor = min([inferred, *measured])
     # A leak may level off, as that of a maximum does, or begin only at some count.
     best_case = {k: r.reach(claim, effort, _GENEROUS) for k, r in apart.items() if not r.separated}
@@ -149,6 +150,8 @@ def detectable(
 def _at_least(simple: power.Detectable, claim: Claim, factor: float) -> power.Detectable:
     """The leak that this mechanism may have with its noise smaller by this factor."""
     epsilon, delta = claim.point
+    usual = claim.shift(simple.bound) if simple.bound else simple.epsilon or math.inf
+    factor += _OTHER_SEARCH * max(factor - usual / max(claim.shift(claim.limit), 1e-300), 0)
     bound = claim.leak(factor * claim.shift(claim.limit))
     if claim.has_delta:
         # Under Gaussian noise ε grows faster than the noise shrinks.
