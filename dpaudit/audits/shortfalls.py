@@ -102,10 +102,10 @@ class TooFewRuns:
             )
         far = f", not even two that are {steps:,} steps apart" if steps > 1 else ""
         return (
-            f"No two inputs could be told apart{far}, {blind}. Most likely the mechanism does not "
-            "use the data that it is given, or does not return its result. Check that, and that "
-            "the domain or the pairs describe the data that it expects. If so, its noise hides "
-            f"these inputs. {self._give(10 * self.source.drawn)}"
+            f"No two inputs could be told apart{far}, {blind}. Check that the mechanism uses the "
+            "data that it is given and returns its result, and that the domain or the pairs "
+            "describe the data that it expects. If so, its noise hides these inputs. "
+            f"{self._give(10 * self.source.drawn)}"
         )
 
     @property

@@ -44,6 +44,10 @@ def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0)
             on_bits = replace(arm.option.pair, kind="float-bits")
             tried.append(Tried(on_bits, arm.studied[0], arm.bits[0].forecast.optimistic))
     kinds = {arm.option.pair.kind for arm in arms} | {"float-bits" for arm in arms if arm.bits}
+    unpaired = 1.0
+    if chosen and race.paired:
+        unpaired = pairing.share_unpaired(*chosen[0].samples)
+        chosen = pairing.with_gain(chosen[0], unpaired, race.forecaster.runs), *chosen[1:]
     return Summary(
         chosen=chosen,
         tried=tuple(tried),
@@ -55,7 +59,7 @@ def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0)
         runs=race.searched + validated * (race.varying == 1),
         varying=race.varying,
         stretch=race.stretch,
-        unpaired=pairing.share_unpaired(*chosen[0].samples) if chosen and race.paired else 1.0,
+        unpaired=unpaired,
         capped=race.searched >= 0.9 * race.most_an_input and race.varying > 1,
         drifting=tuple(race.drifting),
         unread=dict(race.unread),

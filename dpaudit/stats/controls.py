@@ -83,11 +83,10 @@ class Reading:
             p, q = 1 / (1 + np.exp(-middle - halves))
             p, q = np.hstack([p, 1 - q]), np.hstack([q, 1 - p])
             first, second = sides + 0 * p
-            if self.unpaired.min() < 1:  # as the independent runs whose limits are as wide
+            if self.unpaired.min() < 1:
                 # Pairs that a leak drives apart become more as it grows.
-                wrong_way = np.tile(self.unpaired * max(factor, 1), 2).clip(0, 1) * q * (1 - p)
-                paired = np.sqrt(p - q + wrong_way + 1 / pairs) + np.sqrt(wrong_way + 1 / pairs)
-                worth = pairs * ((np.sqrt(p * (1 - p)) + np.sqrt(q * (1 - q))) / paired) ** 2
+                unpaired = np.tile(self.unpaired * max(factor, 1), 2).clip(0, 1)
+                worth = np.maximum(pairs * power.gain(p, q, unpaired, pairs), 1)
                 first, second = np.vstack([first, worth]), np.vstack([second, worth])
             box = intervals.wilson(p, first, -z), intervals.wilson(q, second, z)
             return bool((claim.bound(*box) > claim.limit).any())
@@ -156,7 +155,9 @@ def _at_least(simple: power.Detectable, claim: Claim, factor: float) -> power.De
     if claim.has_delta:
         # Under Gaussian noise ε grows faster than the noise shrinks.
         scaled = factor * epsilon
-        if delta and factor < math.inf:
+        if bound is None:  # an accountant's curve, which sampling makes steeper still
+            scaled *= factor
+        elif delta and factor < math.inf:
             scaled = bounds.gaussian_epsilon(factor * bounds.gaussian_mu(epsilon, delta), delta)
         simple, bound = replace(simple, epsilon=_larger(simple.epsilon, scaled)), scaled
     return replace(simple, bound=_larger(simple.bound, bound))

@@ -26,7 +26,7 @@ _Rates = tuple[Numbers, Numbers]
 # and were set by benchmarks/power.py.
 # A run on the event that it found, in runs on the best event: if it pairs fully, and not at all.
 _WORTH_ON_ONE_PAIR = 0.65, 0.65
-_WORTH_AMONG_PAIRS = 0.55, 0.45
+_WORTH_AMONG_PAIRS = 0.5, 0.45
 _LEARNED_FROM = 0.6  # of its runs; the others judge what it has learned
 _STANDING_OUT = 1.5  # standard errors, beyond the largest that unrelated columns reach by chance
 _RARE_HITS = 22  # that a give-away needs in the search, to win against commoner events
@@ -114,6 +114,13 @@ def discordant(hits: np.ndarray, both: np.ndarray, runs: Numbers) -> tuple[np.nd
 def share_unpaired(seen: Numbers, expected: Numbers) -> Numbers:
     """From `discordant`. Few runs cannot show that there are no such pairs."""
     return np.minimum((seen + 0.5) / (expected + 0.5), 1)
+
+
+def gain(p: Numbers, q: Numbers, unpaired: Numbers, pairs: float) -> Numbers:
+    """The independent runs whose limits are as narrow as those of one of so many paired runs."""
+    wrong_way = unpaired * np.minimum(p, q) * (1 - np.maximum(p, q)) + 1 / pairs
+    paired = np.sqrt(np.abs(p - q) + wrong_way) + np.sqrt(wrong_way)
+    return ((np.sqrt(p * (1 - p)) + np.sqrt(q * (1 - q))) / paired) ** 2
 
 
 def _likely_in_pairs(
