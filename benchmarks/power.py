@@ -22,8 +22,6 @@ import dpaudit
 from dpaudit import L1, ZCDP, AddRemove, GaussianDP, Linf, PureDP
 from dpaudit.sampling.sampler import Sampler
 
-MOST_RUNS = 100_000  # with --shrink, after which no larger budget is tried
-
 
 def mechanism(data, *, leak, noise, width=1, chance=0.0, rng, n_runs):
     """Only one of its numbers depends on the data. It gives that away with some chance."""
@@ -70,11 +68,11 @@ def share(results, verdict):
 
 def row(name, setting, seeds, times):
     runs = 100
-    for step in (2, 1.15):
-        while share(audits(setting, int(runs * step), range(3)), "no_violation_found") < 0.5:
+    for step, tries in ((2, 1), (1.15, 3)):
+        while share(audits(setting, int(runs * step), range(tries)), "no_violation_found") < 0.5:
             runs *= step
     runs = int(runs * 1.15 * times)
-    passes = [r.detectable for r in audits(setting, runs, range(7)) if r.exit_status == 0]
+    passes = [r.detectable for r in audits(setting, runs, range(5)) if r.exit_status == 0]
     bound, delta = (median(getattr(d, key) or 1 for d in passes) for key in ("bound", "delta"))
     twice = share(audits(setting, runs, seeds, leak=2 * setting[0].limit), "no_violation_found")
     caught = share(audits(setting, runs, seeds, leak=bound), "violated")
@@ -141,7 +139,7 @@ def leaking(leak, params, claim_for):
     return most and changed(brentq(excess, 1, most, rtol=1e-3))
 
 
-def shrunk(name, audit_with, params, claim_for, seeds, times):
+def shrunk(name, audit_with, params, claim_for, seeds, times, most):
     """Each pass names a leak, and an audit with another seed then gets that leak."""
     claim = claim_for(params)
 
@@ -151,11 +149,12 @@ def shrunk(name, audit_with, params, claim_for, seeds, times):
     runs = 1000
     while (first := audit(runs, 0)).verdict == "inconclusive":
         advice = re.search(r"such as --runs (\d+)", first.reason)
-        if not advice or runs > MOST_RUNS:
-            return name, claim, f"over {runs:,}", "", "no pass", ""
-        runs = min(int(advice[1]), 4 * runs)
+        if not advice or runs >= most:
+            return name, claim, f"{runs:,}", "", "no pass", ""
+        runs = min(int(advice[1]), 4 * runs, most)
     runs = int(runs * times)
-    passes = [r.detectable for r in (audit(runs, seed) for seed in (1, 2, 3)) if not r.exit_status]
+    results = first if times == 1 else audit(runs, 0), audit(runs, 1)
+    passes = [each.detectable for each in results if not each.exit_status]
     leaks = [leak for each in passes if (leak := each.bound or each.epsilon)]
     steps = ", ".join(str(each.steps or "–") for each in passes)
     shown = ", ".join(f"{leak:.3g}" for leak in leaks) or "none"
@@ -167,18 +166,19 @@ def shrunk(name, audit_with, params, claim_for, seeds, times):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--shrink", action="store_true", help="the catalogue and wide outputs")
-parser.add_argument("--seeds", type=int, help="by default 10 with --shrink, and otherwise 30")
+parser.add_argument("--seeds", type=int, default=10)
+parser.add_argument("--most-runs", type=int, default=16_000, help="for a pass, with --shrink")
 parser.add_argument("--times", type=float, default=1, help="a multiple of the smallest budget")
 parser.add_argument("--only", default="", help="a regular expression for the rows' names")
 options = parser.parse_args()
-seeds = range(100, 100 + (options.seeds or (10 if options.shrink else 30)))
+seeds = range(100, 100 + options.seeds)
 # It would start a process for each violation, and none of these mechanisms has a cache.
 Sampler.require_no_memory = lambda *_: None
 if options.shrink:
     print_table(
         ("mechanism", "claim", "runs", "steps", "detectable", "caught"),
         (
-            shrunk(*entry, seeds, options.times)
+            shrunk(*entry, seeds, options.times, options.most_runs)
             for entry in (*catalogue_entries(), *wide_entries())
             if re.search(options.only, entry[0])
         ),

@@ -207,5 +207,8 @@ class Controls:
         if paired:
             both = np.sum([each.both[0] for each in sides[0]], axis=0).tolist()
             counts = [PairedCounts(**vars(c), both=k) for c, k in zip(counts, both, strict=True)]
-        self.readings.append(Reading(steps, counts))
-        return self.readings[-1]
+        reading = Reading(steps, counts)
+        if reading.tells_apart and not self._has_seen:  # the usual share is still to be spent
+            self._began = self._rounds.source.drawn
+        self.readings.append(reading)
+        return reading

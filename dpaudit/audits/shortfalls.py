@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dpaudit.errors import Fault
 from dpaudit.privacy import bounds
 from dpaudit.privacy.claims import QUOTED_DELTA, Claim, GaussianDP
+from dpaudit.result import words
 from dpaudit.sampling.source import Source
 from dpaudit.stats import power
 from dpaudit.stats.tallies import Tally
@@ -116,18 +117,20 @@ class TooFewRuns:
         if claim.shift(claim.limit) < 1 or power.suffices(claim, plenty):
             return None
         said = (
-            f"No budget gives a verdict on {claim}: only events too rare to count could break it. "
-            "A budget given as --runs still gives a bound."
+            f"No budget gives a verdict on {claim}: only events too rare to count could break it."
         )
-        smaller = "audit the same code with more noise and a smaller claim, set by --param."
-        mu = float(f"{bounds.gaussian_mu(epsilon, delta or QUOTED_DELTA):.3g}")
+        said += " A budget given as --runs gives a bound." * (self.source.clock.seconds is not None)
+        smaller = "audit the same code with more noise and a smaller claim."
+        # Rounded up, so that a correct mechanism meets it.
+        mu = float(words.at_most(bounds.gaussian_mu(epsilon, delta or QUOTED_DELTA), 3))
         runs = power.least_runs(GaussianDP(mu), self.alpha) if claim.has_delta else None
         if runs is None or runs > _MOST_AFFORDED:
             return f"{said} For a verdict, {smaller}"
+        budget = "" if self.source.recorded else f" --runs {runs}"
         at = "" if delta else f" at δ = {QUOTED_DELTA:g}"
         return (
             f"{said} Gaussian noise with this ε{at} has μ ≈ {mu:g}, which can be tested: give --mu "
-            f"{mu:g} --runs {runs} instead. For DP-SGD, test the accountant's whole curve: in "
+            f"{mu:g}{budget} instead. For DP-SGD, test the accountant's whole curve: in "
             f"Python, claim=accountant. For other noise, {smaller}"
         )
 
@@ -140,9 +143,7 @@ class TooFewRuns:
         if self.source.recorded:
             return self.more
         if (needed := power.least_runs(claim, self.alpha, like)) is None:
-            return (
-                f"No budget gives a verdict on {claim}. Audit it with less noise, set by --param."
-            )
+            return f"No budget gives a verdict on {claim}. Audit the same code with a larger claim."
         return self._give(max(needed, 2 * runs))
 
     def _give(self, runs: int) -> str:

@@ -84,12 +84,14 @@ def scope(result: Result) -> Scope:
 def _caught(result: Result) -> list[str]:
     detectable, claim = result.detectable, result.claim
     caught = []
-    if claim.noise == "Gaussian" and detectable.bound is not None:
-        caught.append(
-            f"Gaussian noise whose true {claim.symbol} is {at_most(detectable.bound, 3)}."
-        )
-    if detectable.epsilon is not None:
-        caught.append(f"Laplace noise whose true ε is {at_most(detectable.epsilon, 3)}.")
+    if detectable.steps:
+        caught.append(f"A bug that made one person count {detectable.steps:,} times.")
+    sizes = {"Gaussian": (claim.symbol, detectable.bound)} if claim.noise == "Gaussian" else {}
+    for noise, (symbol, size) in (sizes | {"Laplace": ("ε", detectable.epsilon)}).items():
+        if size is not None and noise == claim.noise and words.is_controlled(result):
+            caught.append(f"This mechanism, with only the noise for {symbol} = {at_most(size, 3)}.")
+        elif size is not None:
+            caught.append(f"{noise} noise whose true {symbol} is {at_most(size, 3)}.")
     if detectable.delta:
         delta = at_most(detectable.delta, 2)
         caught.append(

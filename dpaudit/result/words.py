@@ -118,12 +118,17 @@ def could_have_caught(result: ResultData) -> str | None:
 
 def is_controlled(result: ResultData) -> bool:
     """Whether `detectable` allows for how much of its leak this mechanism showed."""
-    return result.format > 1 and bool(result.findings)
+    return result.format > 1 and bool(result.searched) and result.verdict == "no_violation_found"
 
 
 def control(result: ResultData) -> str | None:
-    steps = result.detectable.steps
-    return f"a bug that made one person count {steps:,} times would have shown" if steps else None
+    """What the controls of a pass showed, where its certified bound does not say so."""
+    detectable = result.detectable
+    if detectable.steps:
+        return f"a bug that made one person count {detectable.steps:,} times would have shown"
+    if is_controlled(result) and detectable.bound is None and detectable.epsilon is None:
+        return "some inputs were told apart, but too faintly to say what would have shown"
+    return None
 
 
 def summary(result: ResultData) -> str:

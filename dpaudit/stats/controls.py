@@ -135,8 +135,10 @@ def detectable(
     factor = min([inferred, *measured])
     # A leak may level off, as that of a maximum does, or begin only at some count.
     best_case = {k: r.reach(claim, effort, _GENEROUS) for k, r in apart.items() if not r.separated}
-    nearest = min((k for k in best_case if k >= inferred), default=None)
-    if nearest and best_case[nearest] > math.ceil(inferred):
+    beyond = sorted(k for k in best_case if k >= inferred)
+    if min(measured, default=math.inf) < math.inf:  # it grows, so only the nearest can object
+        beyond = beyond[:1]
+    if any(best_case[k] > math.ceil(inferred) for k in beyond):
         inferred = math.inf
     too_few = max((k for k, reach in best_case.items() if reach > k), default=0)
     enough = [k for k, reach in zip(apart, measured, strict=True) if reach <= k]
@@ -147,7 +149,9 @@ def detectable(
 
 
 def _at_least(simple: power.Detectable, claim: Claim, factor: float) -> power.Detectable:
-    """The leak that this mechanism may have with its noise smaller by this factor."""
+    """No less than the claim comes to with noise that is smaller by this factor."""
+    if factor == math.inf:
+        return replace(simple, bound=None, epsilon=None)
     epsilon, delta = claim.point
     usual = claim.shift(simple.bound) if simple.bound else simple.epsilon or math.inf
     factor += _OTHER_SEARCH * max(factor - usual / max(claim.shift(claim.limit), 1e-300), 0)
@@ -157,11 +161,11 @@ def _at_least(simple: power.Detectable, claim: Claim, factor: float) -> power.De
         scaled = factor * epsilon
         if bound is None:  # an accountant's curve, which sampling makes steeper still
             scaled *= factor
-        elif delta and factor < math.inf:
+        elif delta:
             scaled = bounds.gaussian_epsilon(factor * bounds.gaussian_mu(epsilon, delta), delta)
         simple, bound = replace(simple, epsilon=_larger(simple.epsilon, scaled)), scaled
     return replace(simple, bound=_larger(simple.bound, bound))
 
 
 def _larger(size: float | None, other: float | None) -> float | None:
-    return max(size, other) if size and other is not None and other < 1e15 else None
+    return max(size, other) if size and other is not None else None

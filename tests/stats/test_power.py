@@ -7,6 +7,7 @@ import dpaudit
 from dpaudit import L1, ZCDP, ApproxDP, GaussianDP, PureDP
 from dpaudit.sampling.sampler import Sampler
 from dpaudit.stats import intervals, power
+from dpaudit.stats.evidence import PairedCounts
 from dpaudit.stats.power import Effort
 
 CLAIMS = [PureDP(1), ApproxDP(1, 1e-3), GaussianDP(1), ZCDP(0.5)]
@@ -55,6 +56,38 @@ def test_a_wider_output_needs_a_longer_search():
     effort = Effort((10**6, 10**6), 0.01, searched=500)
     assert power.suffices(PureDP(0.1), effort)
     assert not power.suffices(PureDP(0.1), effort._replace(width=1000))
+
+
+@pytest.mark.parametrize("unpaired", [0.0, 0.2])
+def test_the_detectable_epsilon_of_paired_runs_is_caught_with_the_stated_power(unpaired):
+    pairs, claim, rng = 2000, PureDP(0.1), np.random.default_rng(0)
+    independent = given_event(2 * pairs)
+    epsilon = power.detectable(claim, independent._replace(unpaired=unpaired)).epsilon
+    assert epsilon < 0.9 * power.detectable(claim, independent).epsilon
+
+    def share_caught(epsilon):
+        p, q = 0.5, np.exp(-epsilon) / 2
+        both = q - unpaired * q * (1 - p)
+        cells = rng.multinomial(pairs, [both, p - both, q - both, 1 - p - q + both], 300).tolist()
+        counts = (
+            PairedCounts(hits=(k + b, k + c), trials=(pairs, pairs), both=k, alpha=0.01)
+            for k, b, c, _ in cells
+        )
+        return np.mean([each.bound(claim) > claim.limit for each in counts])
+
+    assert share_caught(epsilon) == pytest.approx(power.POWER, abs=0.08)
+    assert share_caught((0.1 + epsilon) / 2) < 0.3
+
+
+def test_only_an_unpaired_search_loses_a_leak_that_is_spread_over_a_wide_output():
+    claim, effort = GaussianDP(1), Effort((500, 500), 0.01, searched=300, width=20_000)
+    assert not power.suffices(claim, effort)
+    assert power.suffices(claim, effort._replace(unpaired_in_search=0))
+    # The direction that is learned from 180 runs a side, of a shift of 2 along the first axis.
+    learned = np.random.default_rng(0).normal(0, (2 / 180) ** 0.5, (50, 20_000))
+    learned[:, 0] += 2
+    cosine = np.mean(learned[:, 0] / np.linalg.norm(learned, axis=1))
+    assert effort.share_learned(claim) == pytest.approx(cosine, rel=0.03)
 
 
 def laplace(data, *, epsilon, rng, n_runs):
