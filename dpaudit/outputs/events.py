@@ -62,16 +62,23 @@ class Linear(_Score, frozen=True, tag="linear"):
 
     @cached_property
     def _arrays(self) -> np.ndarray:
-        return np.array([self.weights, self.lows, self.highs, self.fills])[:, :, None]
+        return np.array([self.weights, self.lows, self.highs, self.fills])
 
     def of_table(self, table: np.ndarray) -> np.ndarray:
         weights, lows, highs, fills = self._arrays
         if self.fills == self.lows and self.weights == (1,):  # a plain threshold, the usual case
             return np.fmin(np.fmax(table, lows, out=table), highs, out=table)[0]
-        np.clip(table, lows, highs, out=table)
-        np.copyto(table, fills, where=np.isnan(table))
-        table *= weights
-        return table.sum(axis=0)
+        return clipped_sum(table, weights, lows, highs, fills)
+
+
+def clipped_sum(
+    table: np.ndarray, weights: np.ndarray, lows: np.ndarray, highs: np.ndarray, fills: np.ndarray
+) -> np.ndarray:
+    """Overwrites the table."""
+    np.clip(table, lows[:, None], highs[:, None], out=table)
+    np.copyto(table, fills[:, None], where=np.isnan(table))
+    table *= weights[:, None]
+    return table.sum(axis=0)
 
 
 class Steps(_Score, frozen=True, tag="steps"):

@@ -15,7 +15,6 @@ import numpy as np
 from dpaudit.outputs import names
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.events import HUGE, Steps
-from dpaudit.outputs.features import is_textual
 from dpaudit.outputs.snapshots import RAISED
 from dpaudit.search import policy
 from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, roundest
@@ -112,7 +111,7 @@ def _are_few(counts: np.ndarray) -> bool:
 
 def _texts(table: FeatureMatrix, side: int, sample: Outputs) -> Iterator[Mark]:
     """Exceptions, types, texts, and the order of keys."""
-    rows = [row for row, column in enumerate(table.features) if is_textual(column)]
+    rows = np.flatnonzero(table.textual).tolist()
     rows.sort(key=lambda row: table.features[row] != "type(output)")
     for row in rows[: policy.SIGHTED_COLUMNS]:
         column, ours, theirs = str(table.features[row]), *_sides(table, side, row)
@@ -171,7 +170,7 @@ def _sides(table: FeatureMatrix, side: int, row: int) -> tuple[np.ndarray, np.nd
 def _numbers(table: FeatureMatrix, side: int) -> Iterator[Mark]:
     """One test on all columns finds the few that need a closer look."""
     (low, high), (least, most) = table.ranges[side], table.ranges[1 - side]
-    exact = np.array([tolerance == EXACT for tolerance in table.tolerances])
+    exact = ~table.tolerance_array.any(axis=1)
     enough = table.present[1 - side] >= policy.STEADY_RUNS
     # A flag or a choice among a few has no tails.
     reach = np.where(exact & (most - least <= 2), 0, policy.FAR_SPANS * (most - least))
@@ -181,10 +180,8 @@ def _numbers(table: FeatureMatrix, side: int) -> Iterator[Mark]:
         ordered = np.sort(ours[~exact] if exact.any() else ours, axis=1)
         atoms[~exact] = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1) & enough[~exact]
         atoms[~exact] |= (ordered == np.floor(ordered)).any(axis=1)
-    # Exact values among continuous ones may be all that makes a column look whole.
     for rows, marks_of in ((atoms, _exact_values), (far, _beyond)):
-        numbers = [i for i in np.flatnonzero(rows).tolist() if not is_textual(table.features[i])]
-        for row in numbers[: policy.SIGHTED_COLUMNS]:
+        for row in np.flatnonzero(rows & ~table.textual)[: policy.SIGHTED_COLUMNS].tolist():
             ours, theirs = (each[each == each] for each in _sides(table, side, row))
             if len(theirs):
                 yield from marks_of(str(table.features[row]), ours, theirs, table.tolerances[row])

@@ -78,11 +78,14 @@ THRESHOLD_FEATURES = 3  # columns that are tried as their own scores
 DERIVED_KEEPS_UP = 0.5  # of the best column's strength, for a sum, norm or difference to be tried
 INCREMENTS_KEEP_UP = 0.8  # likewise, for the steps of running totals [running-totals]
 TREE_RUNS, BOOSTING_RUNS = 100, 2000  # a side, from which these are tried [many-interactions]
+RECOMBINED = 4  # a leader's best sums, whose features are shuffled into more outputs [rare-corner]
+MOST_COPIES, RECOMBINED_CELLS = 32, 2**21  # of its runs, that this makes; the most numbers in them
+AGREEING_Z = 4  # standard errors within which the real counts must lie of those
 HOLE_RUNS, HOLE_COLUMNS = (
     600,
     2,
 )  # training runs a side from which samplers are guessed; for so many
-HOLE_EVIDENCE = 16.0  # −ln of the chance that a wrong guess fits, of some thousand guesses
+HOLE_EVIDENCE = 14.0  # −ln of the chance that a wrong guess fits, of some thousand guesses
 HOLE_TRUST = 30  # the runs that each is taken for, on the input whose sampler was recognised
 BITS_KEEP_UP = 0.5  # of the bound on values, for low bits to be read in all runs
 BITS_OVER_VALUES = 1.15  # the least ratio of bounds at which low bits leak more than the value

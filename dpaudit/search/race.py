@@ -314,7 +314,7 @@ class Race:
                 if self._bits and arm.group == "values":
                     self._study_bits(arm, study)
             if thorough:
-                arm.values = candidates.with_trees(arm.values, study, self.forecaster)
+                arm.values = candidates.thoroughly(arm.values, study, self.forecaster)
         arm.studied = sum(sizes), thorough
 
     def _has_a_leader(self) -> bool:

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import ndtri
 
-from dpaudit.outputs.events import HUGE, Score, count_at_least
-from dpaudit.outputs.features import Derived, Operation
+from dpaudit.outputs.events import HUGE, Linear, Score, Steps, count_at_least
+from dpaudit.outputs.features import Derived, Operation, compute
 from dpaudit.privacy.inputs import Input
 from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster, Forecast, ThresholdCounts
 from dpaudit.search.learners import holes, joint, single, trees
 from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, thinned, thresholds_for
-from dpaudit.search.learners.study import FeatureMatrix, Learned, Study
+from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study
 
 Scores = Iterable[Learned]
 
@@ -30,6 +32,7 @@ class Candidate:
     merit: float
     tolerance: Tolerance = DOUBLE
     family: str = ""
+    runs: int = 0  # the last so many of each sample gave the counts
 
     @property
     def rank(self) -> float:
@@ -40,21 +43,96 @@ class Candidate:
 
 
 def candidate(learned: Learned, forecaster: BoundForecaster, stretch: int) -> Candidate | None:
-    first, second = (np.sort(side) for side in learned.values)
-    if not (len(first) and len(second)):
+    ordered = [np.sort(side) for side in learned.values]
+    if not (runs := min(map(len, ordered))):
         return None
-    thresholds = thresholds_for([first, second], policy.THRESHOLDS, learned.tolerance)
+    thresholds = thresholds_for(ordered, policy.THRESHOLDS, learned.tolerance)
     if not len(thresholds):
         return None
-    hits = [len(side) - np.searchsorted(side, thresholds) for side in (first, second)]
-    if forecaster.paired:
-        both = count_at_least(np.minimum(*learned.values), thresholds)
-        counts = ThresholdCounts.paired(hits, both, len(first), stretch).unstretched(stretch)
-    else:
-        counts = ThresholdCounts.counted(hits, (len(first), len(second))).unstretched(stretch)
-    return Candidate(
-        learned.score, thresholds, counts, forecaster(counts), learned.merit, learned.tolerance
+    counts = counts_at(thresholds, learned.values, forecaster.paired, stretch, ordered)
+    counts = counts.unstretched(stretch)
+    score, _, tolerance, merit = learned
+    return Candidate(score, thresholds, counts, forecaster(counts), merit, tolerance, runs=runs)
+
+
+def counts_at(
+    thresholds: np.ndarray,
+    values: Sides,
+    paired: bool,
+    stretch: int,
+    ordered: Sequence[np.ndarray] = (),
+) -> ThresholdCounts:
+    """`ordered` are the values, if they are sorted already."""
+    sizes = [len(side) for side in values]
+    hits = [
+        len(side) - np.searchsorted(side, thresholds) for side in ordered or map(np.sort, values)
+    ]
+    if not paired:
+        return ThresholdCounts.counted(hits, sizes)
+    both = count_at_least(np.minimum(*values), thresholds)
+    return ThresholdCounts.paired(hits, both, sizes[0], stretch)
+
+
+def _recombined(found: Candidate, study: Study, forecaster: BoundForecaster) -> Candidate | None:
+    """The same score with the counts that it would have if its features were independent, where
+    the real runs agree with those.
+
+    Each feature's runs are then shuffled into many new outputs. A corner that a few runs reach is
+    known as well as the rates of its sides are. Such counts only choose an event.
+    """
+    score, runs, stretch = found.score, found.runs, study.stretch
+    copies = min(policy.MOST_COPIES, policy.RECOMBINED_CELLS // (runs * len(score.features)))
+    if len(score.features) < 2 or copies < 3 or runs < policy.TREE_RUNS:
+        return None
+    tables = [compute(score.features, each.select(slice(-runs, None))) for each in study.samples]
+    # Both sides are turned alike, so that paired runs stay paired.
+    turns = np.random.default_rng(0).integers(runs, size=(len(score.features), copies))
+    first, second = (
+        score.of_table(
+            np.array(
+                [
+                    sliding_window_view(np.tile(row, 2), runs)[its].ravel()
+                    for row, its in zip(table, turns, strict=True)
+                ]
+            )
+        )
+        for table in tables
     )
+    ordered = [np.sort(first), np.sort(second)]
+    if not len(thresholds := thresholds_for(ordered, policy.THRESHOLDS, found.tolerance)):
+        return None
+    counts = counts_at(thresholds, (first, second), study.paired, stretch, ordered)
+    real = score.of_table(tables[0]), score.of_table(tables[1])
+    off = counts_at(thresholds, real, study.paired, stretch).rates - counts.rates
+    rates, trials = counts.rates, counts.trials / copies
+    spread = rates * (1 - rates)
+    noise = (spread + 1 / runs) / runs, ((spread + 1 / trials) / trials).sum(axis=0)
+    if (
+        max((off**2 / noise[0]).max(), ((off[0] - off[1]) ** 2 / noise[1]).max())
+        > policy.AGREEING_Z**2
+    ):
+        return None
+    # The noise of the features' own rates remains. This is its share, if the score is normal.
+    middle = rates.mean(axis=0)
+    remaining = np.exp(-(ndtri(middle) ** 2)) / (2 * np.pi * middle * (1 - middle))
+    trials = trials / np.minimum(1 / copies + np.nan_to_num(remaining, nan=1), 1)
+    counts = ThresholdCounts(rates * trials, trials, counts.gain).unstretched(stretch)
+    return replace(found, thresholds=thresholds).with_counts(counts, forecaster)
+
+
+def thoroughly(
+    found: list[Candidate], study: Study, forecaster: BoundForecaster
+) -> list[Candidate]:
+    """Add what is too slow for any pair but a leader, and return all candidates, best first."""
+    if len(study.columns) < 2:
+        return found
+    found = with_trees(found, study, forecaster)
+    found += _ranked(joint.corners(study.shortlist), forecaster, study.stretch)
+    found.sort(key=lambda each: -each.rank)
+    sums = [each for each in found if isinstance(each.score, Linear | Steps)]
+    sums = [each for each in sums if len(each.score.features) > 1][: policy.RECOMBINED]
+    better = {id(each): _recombined(each, study, forecaster) for each in sums}
+    return sorted((better.get(id(each)) or each for each in found), key=lambda each: -each.rank)
 
 
 def _ranked(learned: Scores, forecaster: BoundForecaster, stretch: int) -> list[Candidate]:
@@ -201,8 +279,8 @@ def _correlated(numbers: FeatureMatrix) -> list[tuple[int, int]]:
     """Pairs of columns whose difference varies clearly less than independent noise would."""
     subsample = thinned(numbers.subsample, 256)
     count = len(numbers)
-    among = min(count, 12)
-    pairs = np.array(list(dict.fromkeys([*pairwise(range(count)), *combinations(range(among), 2)])))
+    adjacent = np.arange(count - 1)[:, None] + np.arange(2)
+    pairs = np.vstack([adjacent, np.transpose(np.triu_indices(min(count, 12), 2))])
     finite = np.nan_to_num(subsample, posinf=0, neginf=0)
     variance = finite.var(axis=1)
     ratio = (finite[pairs[:, 0]] - finite[pairs[:, 1]]).var(axis=1) / variance[pairs].sum(axis=1)

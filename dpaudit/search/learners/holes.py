@@ -40,10 +40,11 @@ def learn(study: Study, inputs: Sequence[Input], epsilon: float) -> Iterator[Lea
     for row in rows[: policy.HOLE_COLUMNS]:
         sides = table.sides[0][row], table.sides[1][row]
         for side in sides:
-            # An end of the range may be a bound that clips it.
-            values = np.unique(side[np.isfinite(side)])[1:-1]
-            if len(values) < _TESTED:
+            values, counts = np.unique(side[np.isfinite(side)], return_counts=True)
+            if len(values) < _TESTED + 2:
                 continue
+            # An end of the range that repeats is a bound that clips it.
+            values = values[int(counts[0] > 1) : len(values) - int(counts[-1] > 1)]
             if sampler := _grid(values) or _quantiles(values, numbers, epsilon):
                 feature = Derived("skipped", (str(table.features[row]),), sampler=sampler)
                 first, second = map(sampler.missed_by, sides)

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from dpaudit.outputs import events
-from dpaudit.outputs.events import Linear, Steps, bin_of, cell_keys
+from dpaudit.outputs.events import HUGE, Linear, Steps, bin_of, cell_keys, clipped_sum
 from dpaudit.outputs.features import is_textual
 from dpaudit.search import policy
-from dpaudit.search.learners.cuts import Tolerance, bin_edges
-from dpaudit.search.learners.rounding import as_array
+from dpaudit.search.learners.cuts import Tolerance, bin_edges, cuts_at, tail_ranks
 from dpaudit.search.learners.single import log_ratios, rounded
 from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides
 
 _MOST_CORRELATED = 48
 _MOST_CELLS = 2048
+_MOST_CUT, _CUTS_TRIED = 8, 256
+_FEW_TO_SPLIT = 64  # training runs a side
 
 
 def posterior_means(z: np.ndarray) -> np.ndarray:
@@ -62,11 +63,14 @@ def linear_score(
     if len(used) < 2 or not np.isfinite(weights).all():
         return
     weights = weights[used] / np.abs(weights[used]).max()
-    weights = np.array([float(f"{weight:.3g}") for weight in weights])
-    features = tuple(table.features[i] for i in used)
+    scale = 10.0 ** np.minimum(2 - np.floor(np.log10(np.abs(weights))), 300)
+    weights = np.round(weights * scale) / scale
+    features = tuple(map(table.features.__getitem__, used.tolist()))
     score = Linear(features, *(tuple(row.tolist()) for row in (weights, *window[:, used])))
-    first, second = (score.of_table(side[used]) for side in table.held_out(table.sides))
-    tolerances = np.array([table.tolerances[i] for i in used])
+    first, second = (
+        clipped_sum(side[used], weights, *window[:, used]) for side in table.held_out(table.sides)
+    )
+    tolerances = table.tolerance_array[used]
     floor = np.abs(weights) @ (tolerances[:, 1] + 2.0**-44 * np.abs(window[:2, used]).min(axis=0))
     yield Learned(
         score, (first, second), Tolerance(max(tolerances[:, 0].max(), 2.0**-44), floor), merit
@@ -81,11 +85,14 @@ def windows(table: FeatureMatrix, stretch: int) -> list[np.ndarray]:
     medians = np.sort([_medians(side[:, :runs]) for side in table.training(table.sides)], axis=0)
     # The real inputs lie in the middle of a stretched pair.
     shift = medians.mean(axis=0) + (medians - medians.mean(axis=0)) / stretch
-    continuous = (as_array(table.tolerances)[:, 0] > 0) | (whole[1] - whole[0] > 8)
-    usable = continuous & (np.abs(shift) < 1e150).all(axis=0)
+    usable = _is_continuous(table, whole) & (np.abs(shift) < 1e150).all(axis=0)
     shift[1] = np.maximum(shift[1], shift[0] + (whole[1] - whole[0]) * 1e-4)
     ranges = [whole, np.where(usable, shift, whole)] if usable.any() else [whole]
     return [np.vstack([_tidy(ends), _tidy(ends).mean(axis=0)]) for ends in ranges]
+
+
+def _is_continuous(table: FeatureMatrix, window: np.ndarray) -> np.ndarray:
+    return (table.tolerance_array[:, 0] > 0) | (window[1] - window[0] > 8)
 
 
 def _medians(rows: np.ndarray) -> np.ndarray:
@@ -114,45 +121,103 @@ def _evened(spread: np.ndarray, runs: int) -> np.ndarray:
     return np.exp(middle + kept * (logs - middle))
 
 
-def paired_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
-    """Sums in the direction of the paired difference. Additive noise cancels in it, so that a few
-    runs give the weights of any number of features."""
-    whole, *narrow = windows(table, stretch)
-    first, second = _clipped(table, whole)
-    gap, spread, _ = _moments((first, second))
-    runs = first.shape[1]
-    error = (first - second).std(axis=1) / np.sqrt(runs) + 1e-9 * spread
-    shift, spread = posterior_means(gap / error) * error, _evened(spread, runs)
-    # So few runs do not span a feature's range.
-    whole[:2] += np.array([[-1], [1]]) * (whole[1] - whole[0]) * (runs < policy.FEW_RUNS)
-    yield from linear_score(table, whole, shift / spread**2, policy.MERIT_PLAIN_SUM)
-    for window in narrow:  # the log-likelihood ratio of Laplace noise
-        weights = np.sign(shift) / spread * (np.abs(shift) > 0.05 * np.abs(shift).max())
-        yield from linear_score(table, window, weights, policy.MERIT_PLAIN_SUM)
-
-
 def clipped_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
-    if table.paired:
-        yield from paired_sums(table, stretch)
-    for number, window in enumerate(windows(table, stretch)):
+    """Sums in the direction of the gap between the sides. Additive noise cancels in the difference
+    of paired runs, so that two of those give the weights of any number of features."""
+    whole, *narrow = windows(table, stretch)
+    held_out, narrow = table, narrow * (min(table.splits) >= policy.STEADY_RUNS)
+    if min(table.splits) < _FEW_TO_SPLIT and table.is_shifted:
+        table = table.unsplit()  # the weights owe nothing to the noise, though narrow windows do
+        whole = windows(table, stretch)[0]
+    for window in (whole, *narrow):
         first, second = _clipped(table, window)
         gap, spread, centred = _moments((first, second))
-        z = gap / spread / np.sqrt(1 / first.shape[1] + 1 / second.shape[1])
-        effects = posterior_means(z)
-        large = np.abs(effects) > 0.45 * np.abs(effects).max()
-        # Where the features that matter seem to matter alike, a plain sum has no noise to learn.
-        alike = large.any() and np.var(np.abs(z[large])) < 2 + 0.01 * np.mean(z[large] ** 2)
-        if alike:
-            similar = np.ptp(spread[large]) < 0.3 * spread[large].max()
-            signs = np.sign(z) * large / (1 if similar else spread)
-            yield from linear_score(table, window, signs, policy.MERIT_PLAIN_SUM)
-        if not (alike and np.sum(effects[~large] ** 2) < 0.03 * np.sum(effects**2)):
-            yield from linear_score(table, window, effects / spread, policy.MERIT_FITTED)
-        if number == 0:  # correlated noise can cancel, even with a feature that shows nothing alone
-            best = np.sort(np.argsort(-np.abs(z), kind="stable")[:_MOST_CORRELATED])
+        runs = min(table.splits)
+        error = spread * np.sqrt(1 / first.shape[1] + 1 / second.shape[1])
+        if table.paired and runs > 1:
+            error = (first - second).std(axis=1, ddof=1) / np.sqrt(runs) + 1e-9 * spread
+        if runs < _FEW_TO_SPLIT:
+            spread = _evened(spread, runs)
+            if window is whole and table.is_shifted:  # so few runs do not span a feature's range
+                window[:2] += np.array([[-4], [4]]) * spread * _is_continuous(table, window)
+        z = gap / error
+        effects = posterior_means(z) * error / spread
+        yield from _plain_or_weighted(table, window, gap / spread, effects, error / spread, spread)
+        if window is not whole:
+            return
+        # Correlated noise can cancel, even with a feature that shows nothing alone.
+        best = np.sort(np.argsort(-np.abs(gap / spread), kind="stable")[:_MOST_CORRELATED])
+        if _are_correlated(noise := [side[best] for side in centred]):
             weights = np.zeros(len(table))
-            weights[best] = _discriminant(gap[best], spread[best], [c[best] for c in centred])
+            weights[best] = _discriminant(gap[best], spread[best], noise)
             yield from linear_score(table, window, weights, policy.MERIT_FITTED)
+        if narrow and table.is_shifted:  # the log-likelihood ratio of Laplace noise
+            moved = np.abs(effects) > 0.05 * np.abs(effects).max()
+            yield from linear_score(
+                held_out, narrow[0], _signs(gap, moved, spread), policy.MERIT_PLAIN_SUM
+            )
+            return
+
+
+def _plain_or_weighted(
+    table: FeatureMatrix,
+    window: np.ndarray,
+    seen: np.ndarray,
+    effects: np.ndarray,
+    error: np.ndarray,
+    spread: np.ndarray,
+) -> Iterator[Learned]:
+    """The gaps that were seen, their posterior means and their errors are in units of `spread`."""
+    large = np.abs(effects) > 0.45 * np.abs(effects).max()
+    # Where the features that matter seem to matter alike, a plain sum has no noise to learn.
+    alike = large.any() and np.var(np.abs(seen[large])) < np.mean(
+        2 * error[large] ** 2 + 0.01 * seen[large] ** 2
+    )
+    if alike:
+        yield from linear_score(table, window, _signs(seen, large, spread), policy.MERIT_PLAIN_SUM)
+    if not (alike and np.sum(effects[~large] ** 2) < 0.03 * np.sum(effects**2)):
+        yield from linear_score(table, window, effects / spread, policy.MERIT_FITTED)
+
+
+def _signs(gap: np.ndarray, chosen: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    similar = not chosen.any() or np.ptp(spread[chosen]) < 0.3 * spread[chosen].max()
+    return np.sign(gap) * chosen / (1 if similar else spread)
+
+
+def _are_correlated(centred: list[np.ndarray]) -> bool:
+    """Whether any two features are, by more than chance. The sides may share their noise."""
+    runs, count = min(side.shape[1] for side in centred), len(centred[0])
+    correlations = np.nan_to_num(np.corrcoef(np.concatenate(centred, axis=1))) - np.eye(count)
+    largest = np.triu(np.abs(correlations), 1).max()
+    return bool(largest * np.sqrt(runs) > 1 + np.sqrt(4 * np.log(count)))
+
+
+def corners(table: FeatureMatrix) -> Iterator[Learned]:
+    """Each telling feature is cut once, where its sides differ most, and the log-ratios are added.
+
+    The bins of the other learners are too coarse to place a cut. One for each feature fits so
+    little noise that no run need be held out.
+    """
+    rows = np.argsort(-table.strength, kind="stable")[:_MOST_CUT].tolist()
+    rows = [i for i in rows if table.strength[i] > policy.SIGNAL_STRENGTH and not table.textual[i]]
+    if len(rows) < 2 or all(len(table.edges[row]) < 3 for row in rows):
+        return
+    steps = {}
+    for row in sorted(rows):
+        sides = [np.sort(np.nan_to_num(side[row], nan=-HUGE)) for side in table.sides]
+        pooled, sizes = np.sort(np.concatenate(sides)), np.array([[len(side)] for side in sides])
+        cuts = cuts_at(pooled, tail_ranks(len(pooled), _CUTS_TRIED), table.tolerances[row])
+        if len(cuts):
+            below = (np.array([np.searchsorted(side, cuts) for side in sides]) + 0.5) / (sizes + 1)
+            middle = below.mean(axis=0)
+            at = int(((below[0] - below[1]) ** 2 / (middle * (1 - middle))).argmax())
+            low, high = (np.log(p[0] / p[1]) for p in (below[:, at], 1 - below[:, at]))
+            steps[row] = (float(cuts[at]),), rounded(np.array([low, low, high]))
+    if len(steps) > 1:
+        edges, heights = zip(*steps.values(), strict=True)
+        score = Steps(tuple(table.features[row] for row in steps), edges, heights)
+        first, second = (score.of_table(side[list(steps)]) for side in table.sides)
+        yield Learned(score, (first, second), merit=policy.MERIT_FITTED)
 
 
 def additive(table: FeatureMatrix) -> Iterator[Learned]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpaudit.outputs.features import lowest_set_bit
 from dpaudit.privacy.inputs import Input
-from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, thinned
+from dpaudit.search.learners.cuts import DOUBLE, Tolerance, thinned
 
 SINGLE = 2.0**-19  # 16 units in the last place of a float32
 HALF = 2.0**-8
@@ -16,6 +16,7 @@ _RESIDUE_BITS = 10  # a difference of near-equal floats is a few units in their 
 _RESIDUE_ROOM = 2.0**8  # for larger ones than were seen
 _UNKNOWN_SCALE = 2.0**20
 _SUBSAMPLE = 256
+_MANY_COLUMNS = 256
 
 
 def scale_of(data: Input) -> float:
@@ -67,8 +68,11 @@ def tolerances_of(
     for row in np.flatnonzero(suspects & ~whole):
         residue = _residue(np.concatenate([side[row] for side in sides]), ceiling)
         absolute[row] = max(absolute[row], residue * _RESIDUE_ROOM)
-    each = zip(whole.tolist(), relative.tolist(), absolute.tolist(), strict=True)
-    return [EXACT if exact else Tolerance(*tolerance) for exact, *tolerance in each]
+    if len(whole) > _MANY_COLUMNS:  # rounded up, so that they share a few objects
+        absolute = 2.0 ** np.ceil(np.log2(absolute + 1e-300))
+    distinct, of = np.unique(np.where(whole, 0, relative + 1j * absolute), return_inverse=True)
+    tolerances = [Tolerance(each.real, each.imag) for each in distinct.tolist()]
+    return list(map(tolerances.__getitem__, of.tolist()))
 
 
 def _lattice_step(row: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,12 +40,13 @@ class FeatureMatrix:
         self.paired = paired  # whether both sides' run i has the same random numbers
         self.features, self.sides, self.tolerances = tuple(features), sides, list(tolerances)
         self.splits = tuple(max(1, int(side.shape[1] * policy.TRAINING_SHARE)) for side in sides)
+        self._held_from = self.splits
 
     def __len__(self) -> int:
         return len(self.features)
 
     def rows(self, rows: Sequence[int] | np.ndarray) -> "FeatureMatrix":
-        if list(rows) == list(range(len(self))):
+        if np.array_equal(rows, np.arange(len(self))):
             return self
         sides = self.sides[0][rows], self.sides[1][rows]
         features, tolerances = [self.features[i] for i in rows], [self.tolerances[i] for i in rows]
@@ -59,7 +60,30 @@ class FeatureMatrix:
         return sides[0][..., : self.splits[0]], sides[1][..., : self.splits[1]]
 
     def held_out(self, sides: Sequence[np.ndarray]) -> Sides:
-        return sides[0][..., self.splits[0] :], sides[1][..., self.splits[1] :]
+        return sides[0][..., self._held_from[0] :], sides[1][..., self._held_from[1] :]
+
+    def unsplit(self) -> "FeatureMatrix":
+        """With every run both for training and held out."""
+        table = FeatureMatrix(self.features, self.sides, self.tolerances, self.paired)
+        table.splits, table._held_from = tuple(side.shape[1] for side in self.sides), (0, 0)
+        return table
+
+    @cached_property
+    def textual(self) -> np.ndarray:
+        return _textual(self.features)
+
+    @cached_property
+    def tolerance_array(self) -> np.ndarray:
+        return as_array(self.tolerances)
+
+    @cached_property
+    def is_shifted(self) -> bool:
+        """Whether paired runs differ by the same amounts each time, as under additive noise."""
+        if not self.paired:
+            return False
+        first, second = (side[:, :64] for side in self.sides)
+        shifts = first - second
+        return bool(np.ptp(shifts, axis=1).sum() < 0.01 * np.abs(shifts[:, 0]).sum())
 
     @cached_property
     def present(self) -> list[np.ndarray]:
@@ -158,6 +182,11 @@ class FeatureMatrix:
         return self.rows(np.sort(np.argsort(-counts, kind="stable")[:most]))
 
 
+@lru_cache(maxsize=8)
+def _textual(features: tuple[Feature, ...]) -> np.ndarray:
+    return np.array([is_textual(feature) for feature in features], bool)
+
+
 def _z_squared(first: np.ndarray, second: np.ndarray, paired: bool) -> np.ndarray:
     n, m = first.shape[1], second.shape[1]
     x, y = np.count_nonzero(first, axis=1), np.count_nonzero(second, axis=1)
@@ -222,21 +251,23 @@ class Study:
         self._signed = signed[kept]
         varying = FeatureMatrix(names, sides, [EXACT] * len(names), paired).rows(kept)
         varying.tolerances = tolerances_of(varying.sides, varying.subsample, scale)
-        self._varying, self._tolerances = varying, as_array(varying.tolerances)
-        self._row_of = dict(zip(varying.features, itertools.count()))
+        self._varying, self._tolerances = varying, varying.tolerance_array
         real = varies[kept] & beyond_rounding(varying.sides, self._tolerances)
         self.columns = varying.rows(np.flatnonzero(real))
 
     @cached_property
+    def _row_of(self) -> dict[Feature, int]:
+        return dict(zip(self._varying.features, itertools.count()))
+
+    @cached_property
     def floats(self) -> FeatureMatrix:
         """The columns that have low bits, and perhaps vary in nothing else."""
-        inexact = np.array([tolerance != EXACT for tolerance in self._varying.tolerances], bool)
+        inexact = self._tolerances.any(axis=1)
         return self._varying.rows(np.flatnonzero(inexact | self._signed))
 
     @cached_property
     def numbers(self) -> FeatureMatrix:
-        features = self.columns.features
-        return self.columns.rows([i for i, f in enumerate(features) if not is_textual(f)])
+        return self.columns.rows(np.flatnonzero(~self.columns.textual))
 
     @cached_property
     def shortlist(self) -> FeatureMatrix:
