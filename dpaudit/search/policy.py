@@ -66,8 +66,9 @@ REAL_KEEPS_UP, STRETCHED_KEEPS_UP = 0.8, 0.7  # of the other group's bound, or i
 TRANSFERRED_SUMS = 2  # linear scores that a real pair takes from its stretched one [wide]
 
 # Which learners get a turn (unseen.py, cost.py). Strength is χ² above chance, in standard errors.
-PILOT_PAIRS = 3  # in each group and round, the pairs that try every learner
+PILOT_PAIRS = 3  # in each group and round, the pairs that try every learner; one if it leaks
 LEARNER_KEEPS_UP = 0.9  # of the best rank on a pilot pair, or the other pairs skip the learner
+LEARNER_LEADS = 1.03  # likewise, of the best plain threshold's optimistic forecast
 STANDS_OUT = 2  # times the pilots' strength, from which a pair skips no learner
 RELEARN_GROWTH = 1.1  # of a pair's runs, before it is studied again
 TRAINING_SHARE = 0.6  # of the runs; the rest rank the scores that were fitted
@@ -78,6 +79,7 @@ THRESHOLD_FEATURES = 3  # columns that are tried as their own scores
 DERIVED_KEEPS_UP = 0.5  # of the best column's strength, for a sum, norm or difference to be tried
 INCREMENTS_KEEP_UP = 0.8  # likewise, for the steps of running totals [running-totals]
 TREE_RUNS, BOOSTING_RUNS = 100, 2000  # a side, from which these are tried [many-interactions]
+CORNER_Z = 5  # standard errors between the sides at a feature's best cut, for it to bound a corner
 RECOMBINED = 4  # a leader's best sums, whose features are shuffled into more outputs [rare-corner]
 MOST_COPIES, RECOMBINED_CELLS = 32, 2**21  # of its runs, that this makes; the most numbers in them
 AGREEING_Z = 4  # standard errors within which the real counts must lie of those

@@ -274,7 +274,9 @@ class Race:
                 self.enter(self.space.between(first, second))
             self._pool = outlying[: len(self._pool) // policy.POOL_NARROWING]
         for arms in map(self.ranked, (*VALUE_GROUPS, "edge-inputs")):
-            pilots, rest = arms[: policy.PILOT_PAIRS], arms[policy.PILOT_PAIRS :]
+            leaks = arms and arms[0].best.conservative > 0 and not thorough
+            count = 1 if leaks else policy.PILOT_PAIRS
+            pilots, rest = arms[:count], arms[count:]
             self._study(pilots, SkippedLearners())
             self._study(rest, candidates.learners_to_skip([(a.values, a.strength) for a in pilots]))
         leaders = [arm for group in VALUE_GROUPS for arm in self.ranked(group)[:thorough]]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
+from dpaudit.outputs.columns import differs
 from dpaudit.outputs.events import HUGE, Linear, Score, Steps, count_at_least
 from dpaudit.outputs.features import Derived, Operation, compute
 from dpaudit.privacy.inputs import Input
@@ -154,10 +155,12 @@ def on_values(
 
     The `known` scores compete too. They were learned on other inputs, so every run is fresh.
     """
+    stands_out = study.strength >= policy.STANDS_OUT * skipped.strength
+    left_out = _hopeless(study) | (frozenset() if stands_out else skipped.losers)
     found = [
         replace(each, family=family)
         for family, learner in (LEARNERS.items() if len(study.columns) else ())
-        if family not in skipped.losers or study.strength >= policy.STANDS_OUT * skipped.strength
+        if family not in left_out
         for each in _ranked(learner(study), forecaster, study.stretch)
     ]
     one, other = study.samples
@@ -165,17 +168,29 @@ def on_values(
     return sorted(found + _ranked(tried, forecaster, 1), key=lambda each: -each.rank)
 
 
+def _hopeless(study: Study) -> frozenset[str]:
+    """The learners that paired runs rule out."""
+    if not study.paired:
+        return frozenset()
+    if not differs(*study.columns.sides).any():
+        return frozenset(LEARNERS) - {"thresholds"}
+    # Under additive noise, sums do all that tables of bins could. A leader still gets the trees.
+    continuous = study.columns.tolerance_array.any(axis=1).all()
+    shifted = continuous and study.columns.is_shifted
+    return frozenset({"additive", "patterns"} if shifted else ())
+
+
 def learners_to_skip(studied: Sequence[tuple[list[Candidate], float]]) -> SkippedLearners:
     """From the candidates and strength of each pilot pair. Without a clear leak, none lost."""
     clear = [found for found, _ in studied if found and found[0].forecast.conservative > 0]
     if not clear:
         return SkippedLearners()
-    useful = {
-        c.family
-        for found in clear
-        for c in found
-        if c.forecast.optimistic > policy.LEARNER_KEEPS_UP * found[0].rank
-    }
+    useful = set()
+    for found in clear:
+        # Most learners can find a plain threshold again, which earns them no turn.
+        plain = max((c.forecast.optimistic for c in found if c.family == "thresholds"), default=0)
+        least = max(policy.LEARNER_KEEPS_UP * found[0].rank, policy.LEARNER_LEADS * plain)
+        useful |= {c.family for c in found if c is found[0] or c.forecast.optimistic > least}
     losers = set(LEARNERS) - useful - {"thresholds", "periodic", "equalities"}
     return SkippedLearners(frozenset(losers), max(strength for _, strength in studied))
 

@@ -140,8 +140,12 @@ def clipped_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
             spread = _evened(spread, runs)
             if window is whole and table.is_shifted:  # so few runs do not span a feature's range
                 window[:2] += np.array([[-4], [4]]) * spread * _is_continuous(table, window)
-        z = gap / error
-        effects = posterior_means(z) * error / spread
+        # A feature that pairing shows to be unmoved says nothing about how far the others move.
+        moved, effects = gap != 0, np.zeros(len(gap))
+        if not moved.any():
+            continue
+        effects[moved] = posterior_means((gap / error)[moved])
+        effects *= error / spread
         yield from _plain_or_weighted(table, window, gap / spread, effects, error / spread, spread)
         if window is not whole:
             return
@@ -152,7 +156,7 @@ def clipped_sums(table: FeatureMatrix, stretch: int) -> Iterator[Learned]:
             weights[best] = _discriminant(gap[best], spread[best], noise)
             yield from linear_score(table, window, weights, policy.MERIT_FITTED)
         if narrow and table.is_shifted:  # the log-likelihood ratio of Laplace noise
-            moved = np.abs(effects) > 0.05 * np.abs(effects).max()
+            moved &= np.abs(effects) > 0.05 * np.abs(effects).max()
             yield from linear_score(
                 held_out, narrow[0], _signs(gap, moved, spread), policy.MERIT_PLAIN_SUM
             )
@@ -195,7 +199,7 @@ def _are_correlated(centred: list[np.ndarray]) -> bool:
 def corners(table: FeatureMatrix) -> Iterator[Learned]:
     """Each telling feature is cut once, where its sides differ most, and the log-ratios are added.
 
-    The bins of the other learners are too coarse to place a cut. One for each feature fits so
+    The bins of the other learners are too coarse to place a cut. One that is so clear fits so
     little noise that no run need be held out.
     """
     rows = np.argsort(-table.strength, kind="stable")[:_MOST_CUT].tolist()
@@ -207,10 +211,11 @@ def corners(table: FeatureMatrix) -> Iterator[Learned]:
         sides = [np.sort(np.nan_to_num(side[row], nan=-HUGE)) for side in table.sides]
         pooled, sizes = np.sort(np.concatenate(sides)), np.array([[len(side)] for side in sides])
         cuts = cuts_at(pooled, tail_ranks(len(pooled), _CUTS_TRIED), table.tolerances[row])
-        if len(cuts):
-            below = (np.array([np.searchsorted(side, cuts) for side in sides]) + 0.5) / (sizes + 1)
-            middle = below.mean(axis=0)
-            at = int(((below[0] - below[1]) ** 2 / (middle * (1 - middle))).argmax())
+        below = (np.array([np.searchsorted(side, cuts) for side in sides]) + 0.5) / (sizes + 1)
+        middle = below.mean(axis=0)
+        z = np.abs(below[0] - below[1]) / np.sqrt(middle * (1 - middle) * (1 / sizes).sum())
+        if z.max(initial=0) > policy.CORNER_Z:
+            at = int(z.argmax())
             low, high = (np.log(p[0] / p[1]) for p in (below[:, at], 1 - below[:, at]))
             steps[row] = (float(cuts[at]),), rounded(np.array([low, low, high]))
     if len(steps) > 1:
