@@ -138,6 +138,7 @@ class Vectors(Space):
     def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
         base, direction = (packed.unpacked() for packed in option.plan)
         return in_turn(
+            self._rolled(base, direction, rng),
             self.simpler(option),
             self._turned(base, direction, rng),
             self._shifted(base, direction, rng),
@@ -179,6 +180,14 @@ class Vectors(Space):
             if self.relation.allows_size(len(base[kept])):
                 yield from self._option(base[kept], direction[kept])
         yield from self._option(self._level(self.marks[0], len(base)), direction)
+
+    def _rolled(
+        self, base: np.ndarray, direction: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[Option]:
+        """The same pattern at other places, where not all answers change alike."""
+        shifts = rng.permutation([1, -1, 2, -2, 3, -3]) * max(len(base) // 10, 1)
+        for shift in shifts if np.ptp(direction) else ():
+            yield from self._option(np.roll(base, shift), np.roll(direction, shift))
 
     def _turned(
         self, base: np.ndarray, direction: np.ndarray, rng: np.random.Generator
