@@ -169,12 +169,12 @@ def _paired_rates(counts: PairedCounts) -> tuple[str, str, list[tuple[str, str]]
         "The event's chance is u · (1 − γ) on D and u · (1 − β) on D′. The counts give",
         ", ".join(f"{row.symbol} {row.sign} {row.limit}" for row in rows),
     )
-    rates = (
-        "An observer may ignore hits at random, so that u falls to its limit. That observer "
-        "guesses D with chance p on D and q on D′, where",
-        f"p ≥ {u} · (1 − {gamma}) ≈ {p_low}, q ≤ {u} · (1 − {beta}) ≈ {q_high}",
-    )
-    return p_low, q_high, [limits, rates] if counts.either else [limits]
+    remark = "An observer may ignore hits at random, to bring u to its limit. On D, that leaves"
+    rates = [
+        (remark, f"p ≥ {u} · (1 − {gamma}) ≈ {p_low}"),
+        ("And on D′,", f"q ≤ {u} · (1 − {beta}) ≈ {q_high}"),
+    ]
+    return p_low, q_high, [limits, *rates] if counts.either else [limits]
 
 
 def arithmetic(finding: Finding, claim: Claim) -> list[tuple[str, str]]:

@@ -110,6 +110,14 @@ def test_without_a_budget_such_code_is_counted_again_within_the_same_confidence(
 
 
 @pytest.mark.slow
+def test_a_search_for_a_withheld_witness_allows_for_code_that_no_longer_pairs(faint):
+    withheld = replace(faint, findings=(faint.findings[0].withheld(),))
+    runs = 3 * replay(faint, counting(0.1)).runs
+    assert replay(withheld, counting(0.1), runs=runs).exit_status == 0
+    assert "confirm no fix" in replay(withheld, unpaired(counting(0.1)), runs=runs).reason
+
+
+@pytest.mark.slow
 def test_a_witness_that_stopped_early_gets_the_runs_that_it_needs():
     stored = stored_audit(counting(1.3), stop_early=True, runs=200_000)
     assert [replay(stored, counting(1.3), seed=s).exit_status for s in range(10)] == [1] * 10
