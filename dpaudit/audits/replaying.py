@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -115,12 +115,16 @@ class _Need:
     claim: Claim
     alpha: float
     unpaired: float | None
+    stored_alpha: float  # of the whole audit
 
     @classmethod
     def each(cls, stored: Result, alpha: float) -> list["_Need"]:
         alpha = spending.equally(alpha, len(stored.findings))
+        unpaired = partial(recount_power.unpaired_share, z=_WHEN_PLANNING)
         return [
-            cls(old, stored.claim, alpha, recount_power.unpaired_share(old.counts, _WHEN_PLANNING))
+            cls(
+                old, stored.claim, alpha, unpaired(old.counts), spending.alpha_of(stored.confidence)
+            )
             for old in stored.findings
         ]
 
@@ -131,7 +135,9 @@ class _Need:
         if not old.violated:
             return 0
         # The stored rates are the luckiest of several looks, so take them a standard error nearer.
-        rates = replace(old.counts, alpha=max(old.alpha, _ONE_ERROR)).box
+        # Paired thresholds share little noise: one that won on a small share of α was luckier yet.
+        share = 1 if old.both is None else min(2 * old.alpha / self.stored_alpha, 1)
+        rates = replace(old.counts, alpha=max(old.alpha, _ONE_ERROR * share)).box
         first, second = (np.ceil(n * _GROWTH) for n in old.trials)
         likely = recount_power.likely_bound(
             claim, rates, (first, second), self.alpha, CHANCE, self.unpaired

@@ -26,7 +26,8 @@ from dpaudit.stats.evidence import Counts
 from dpaudit.stats.witness import Finding, Witness
 from dpaudit.support import interrupts
 
-_SEARCHES_AFTER_A_CHANGE = 4  # times the entry's runs
+_AFTER_A_CHANGE = 4  # times the entry's runs, for the search or for a second replay
+_REPLAY_WEIGHTS = 0.9, 0.1  # of α, for the first replay and the second
 _RECORDING = 2  # times the entry's runs: it is done once, and its slack stays in every later gate
 _KNOWN_LEAK_WEIGHT = 0.1  # of the runs that another witness gets: it is only shown
 
@@ -114,15 +115,16 @@ class _Check:
             self.outcome.add("out of date", why)
 
     def _count(
-        self, purpose: str, witnesses: Sequence[Stored], runs: int
+        self, purpose: str, witnesses: Sequence[Stored], times: int, share: float
     ) -> list[tuple[Stored, Recount | Fault]]:
-        """The runs are divided among the witnesses."""
+        """So many times the entry's runs, and this α, are divided among the witnesses."""
         if not witnesses:
             return []
+        runs = min(times * self.current.runs, MOST_RUNS)
         weights = [_KNOWN_LEAK_WEIGHT if self._is_known(each) else 1 for each in witnesses]
         sides = [math.ceil(runs * weight / sum(weights) / 2) for weight in weights]
         plan = [(witness, (side, side)) for witness, side in zip(witnesses, sides, strict=True)]
-        alpha = spending.for_gate_box(self.job.share, len(witnesses))
+        alpha = spending.for_gate_box(share, len(witnesses))
         recounts = recounting.recount(self.audit, purpose, plan, alpha)
         self.drawn += recounts.runs
         self.interrupted = recounts.interrupted
@@ -142,21 +144,45 @@ class _Check:
                 self.outcome.add("out of date", why)
             else:
                 usable.append(witness)
-        for witness, now in self._count("replay", usable, self.current.runs):
-            if self._is_known(witness):
-                if isinstance(now, Recount) and now.finding.violated:
-                    self._show_known_leak(now.finding)
-            elif isinstance(now, Recount):
-                self._judge_replay(witness, now, record.claim)
-            elif self.job.update:  # the search decides whether there is anything to record
-                self._say("note", f"The old witness could not be replayed. {now}")
+        first, second = spending.in_proportion(self.job.share, _REPLAY_WEIGHTS)
+        doubtful: list[tuple[RecordedWitness, Recount | Fault]] = []
+        for witness, now in self._count("replay", usable, 1, first):
+            if self._is_in_doubt(witness, now, record):
+                doubtful.append((witness, now))
             else:
-                self.outcome.add("inconclusive", str(now))
+                self._judge_count(witness, now, record)
+        if doubtful and not (self.outcome.problems or self.interrupted):
+            interrupts.release()
+            self._say("note", "A witness seemed to leak more, so it was counted on more runs.")
+            again = [witness for witness, _ in doubtful]
+            doubtful = self._count("longer replay", again, _AFTER_A_CHANGE, second)
+        for witness, now in doubtful:
+            self._judge_count(witness, now, record)
 
-    def _judge_replay(self, witness: RecordedWitness, now: Recount, claim: Claim) -> None:
-        # The share may have shrunk since the record was made. Its counts give a bound at any level.
-        then = replace(witness.counts, alpha=min(witness.alpha, now.counts.alpha))
-        ceiling = leaks.ceiling(witness.upper_bound, then, claim)
+    def _recorded(self, witness: RecordedWitness, record: Record) -> tuple[Counts, float]:
+        """Its counts and upper bound. The share of α may have shrunk since they were recorded."""
+        alpha = spending.for_gate_box(self.job.share, len(record.witnesses))
+        then = replace(witness.counts, alpha=min(witness.alpha, alpha))
+        return then, leaks.ceiling(witness.upper_bound, then, record.claim)
+
+    def _is_in_doubt(self, witness: RecordedWitness, now: Recount | Fault, record: Record) -> bool:
+        if isinstance(now, Fault) or now.finding.violated or self._is_known(witness):
+            return False
+        return leaks.in_doubt(now.counts, self._recorded(witness, record)[1], record.claim)
+
+    def _judge_count(self, witness: RecordedWitness, now: Recount | Fault, record: Record) -> None:
+        if self._is_known(witness):
+            if isinstance(now, Recount) and now.finding.violated:
+                self._show_known_leak(now.finding)
+        elif isinstance(now, Recount):
+            self._judge_replay(witness, now, record)
+        elif self.job.update:  # the search decides whether there is anything to record
+            self._say("note", f"The old witness could not be replayed. {now}")
+        else:
+            self.outcome.add("inconclusive", str(now))
+
+    def _judge_replay(self, witness: RecordedWitness, now: Recount, record: Record) -> None:
+        claim, (then, ceiling) = record.claim, self._recorded(witness, record)
         before = _at_most(ceiling, claim)
         after = f"{claim.symbol} ≥ {words.at_least(now.counts.bound(claim))}"
         outcome = self.outcome
@@ -198,7 +224,7 @@ class _Check:
         """A changed sampler can move its leak off the recorded event, so it is searched harder."""
         if not self.changed or self.outcome.problems:
             return self.audit.run()
-        runs = min(self.current.runs * _SEARCHES_AFTER_A_CHANGE, MOST_RUNS)
+        runs = min(self.current.runs * _AFTER_A_CHANGE, MOST_RUNS)
         self._say("note", f"The outputs have changed, so the search has {runs:,} runs.")
         return self.audit.changed(runs=runs).run()
 
@@ -224,7 +250,7 @@ class _Check:
         drafts, notes = _recordable(result)
         self.outcome.rows += [("note", note) for note in notes]
         witnesses = []
-        for draft, now in self._count("record", drafts, _RECORDING * self.current.runs):
+        for draft, now in self._count("record", drafts, _RECORDING, self.job.share):
             if isinstance(now, Fault):
                 if draft.kind == "values":
                     self.outcome.add("inconclusive", str(now))

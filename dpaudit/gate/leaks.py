@@ -41,13 +41,22 @@ def regressed(then: Counts, now: Counts, ceiling: float, claim: Claim) -> bool:
     return now.bound(claim) > ceiling and _further_apart(then, now)
 
 
+def in_doubt(now: Counts, ceiling: float, claim: Claim) -> bool:
+    """Whether the counts lie above the recorded bound, by too little to certify that."""
+    return now.bound(claim) <= ceiling < float(claim.bound(*_rates(now)))
+
+
+def _rates(counts: Counts) -> list[float]:
+    return [(x + 0.5) / (n + 1) for x, n in zip(counts.hits, counts.trials, strict=True)]
+
+
 def moved(then: Counts, now: Counts) -> bool:
     return _further_apart(then, now) or _further_apart(now, then)
 
 
 def smallest_regression(now: Counts, ceiling: float, claim: Claim) -> float | None:
     """The leak at which the witness would probably fail, as its rates move apart in log-odds."""
-    p, q = (logit((x + 0.5) / (n + 1)) for x, n in zip(now.hits, now.trials, strict=True))
+    p, q = logit(_rates(now))
     apart = np.geomspace(1e-5, 12, 500)
     rates = expit(p + apart), expit(q - apart)
     unpaired = recount_power.unpaired_share(now, z=1)

@@ -78,7 +78,8 @@ def test_counts_are_of_the_stored_event_in_the_stored_order(leaky, above):
 @pytest.fixture(scope="module")
 def faint():
     """A leak that paired runs show, and as many independent runs do not."""
-    stored = stored_audit(counting(0.125), epsilon=0.1)
+    found = stored_audit(counting(0.125), epsilon=0.1, runs=40_000)
+    stored = replay(found, counting(0.125), runs=40_000, seed=0)  # without the search's luck
     assert (stored.verdict, stored.findings[0].method) == ("violated", "paired")
     return stored
 

@@ -157,6 +157,17 @@ def test_another_use_of_random_numbers_is_no_change_and_hides_no_regression(proj
 
 
 @pytest.mark.slow
+def test_a_rise_that_one_replay_cannot_certify_is_counted_again(recorded):
+    (witness,) = witnesses(recorded)
+    error = math.sqrt(1 / witness.hits[1] - 1 / witness.hits[0]) * math.sqrt(2)  # of a replay
+    # At the higher ε, a first replay's limit is about 5 such errors wide, and a second's under 3.
+    recorded.change(EPSILON=witness.upper_bound + 5 * error)
+    outcomes = [recorded.gate().outcomes[0] for _ in range(5)]
+    assert {outcome.status for outcome in outcomes} == {"regressed"}
+    assert any("of 80,000 runs" in dict(outcome.rows)["after"] for outcome in outcomes)
+
+
+@pytest.mark.slow
 def test_false_alarms_stay_under_a_raised_rate(project):
     # The claim is the true ε, so that the claims can misfire as well as the comparison.
     project.configure(project.entry(epsilon=0.5, runs=4000), rate=0.2)
