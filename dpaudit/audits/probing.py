@@ -10,7 +10,7 @@ from dpaudit.stats.tallies import Request
 
 _ALWAYS_AFFORDED = 1000  # records, as many as the race's own pairs have
 _GROWTH = 3
-_SLOW_CALL = 0.03  # seconds; even in quadratic time, a larger dataset then takes under a second
+_SLOW_CALL = 0.03  # seconds; even in quadratic time, the next size then takes under a second
 _CUT = (
     "Datasets of over {:,} records were not tried, since calls on them are slow. That depends on "
     "the machine, so the seed may not repeat this audit."
@@ -42,16 +42,17 @@ def probe(rounds: Rounds) -> None:
 
 def _affordable(rounds: Rounds, wanted: int) -> int:
     """Sizes grow step by step, since a mechanism may need quadratic time or memory."""
-    size, space = min(wanted, _ALWAYS_AFFORDED), rounds.race.space
-    while size < wanted:
+    afforded, space = min(wanted, _ALWAYS_AFFORDED), rounds.race.space
+    size = afforded
+    while afforded < wanted:
         paths = list(islice(space.paths(size), 8))
         if not paths or (longest := max(paths, key=lambda path: path.cells)).cells < size:
             break  # the space has no larger inputs
         request = Request(longest.input(longest.steps), 1)
         seconds = [sum(t.seconds for t in each) for each in rounds.draw([request, request])]
         if min(seconds) > _SLOW_CALL:
-            rounds.source.notes.append(_CUT.format(size))
+            rounds.source.notes.append(_CUT.format(afforded))
             rounds.rests_on_timing = True
             break
-        size = min(size * _GROWTH, wanted)
-    return size
+        afforded, size = size, min(size * _GROWTH, wanted)
+    return afforded

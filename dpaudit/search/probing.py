@@ -6,7 +6,6 @@ climbs from the best pairs by small changes, and shrinks what it finds. The winn
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice, pairwise
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,8 @@ class Probed(NamedTuple):
 
     @property
     def rank(self) -> float:
-        return self.shift.cautious * (1 - policy.SIZE_PENALTY * np.log2(1 + self.option.size))
+        useful = min(self.shift.cautious, policy.GROSS_SHIFT)
+        return useful * (1 - policy.SIZE_PENALTY * np.log2(1 + self.option.size))
 
 
 class Segment(NamedTuple):
@@ -60,16 +60,19 @@ class Prober:
         runs = self._left
         first, paths, last = (int(runs * share) for share in policy.PROBE_SHARES)
         found = self._probe(self._space.options(), first)
-        found += self._probe(self._cliffs(largest, cells, paths), paths // 4)
-        usual = max((each.rank for each in found if not _is_large(each.option)), default=0)
-        least = max(least_if_large, policy.LARGE_PAIR_LEAD * usual)
-        found = [each for each in found if each.rank > least * _is_large(each.option)]
-        if not found and self._space.ruggedness == 1:
+        found += self._probe(self._cliffs(largest, cells, paths), paths // 3)
+        if not any(each.rank > 0 for each in found) and self._space.ruggedness == 1:
             return []  # the leak is too faint for so few runs, and the race must find it
-        leaders = self._confirmed(self._climbed(found, self._left - last))
-        shrunk = [self._shrunk(each) for each in leaders[:1]]
-        kept = (each for each in shrunk + leaders if each.rank > least * _is_large(each.option))
-        return [each.option for each in islice(kept, policy.PROBE_WINNERS)]
+        large = _varied([each for each in found if _is_large(each)])[:2]
+        climbed = self._climbed([e for e in found if not _is_large(e)], self._left - last)
+        leaders = self._confirmed(climbed + large)
+        usual = max((each.rank for each in leaders if not _is_large(each)), default=0)
+        least = max(least_if_large, policy.LARGE_PAIR_LEAD * usual)
+        leaders = [each for each in leaders if each.rank > least * _is_large(each)]
+        winners = [*map(self._shrunk, leaders[:1]), *leaders]
+        return list({each.option.key: each.option for each in winners}.values())[
+            : policy.PROBE_WINNERS
+        ]
 
     def _sample(self, inputs: Iterable[Input], runs: int) -> None:
         """Each input once in a block, so that a pair with a known side costs runs on one."""
@@ -111,9 +114,9 @@ class Prober:
                 inputs |= chosen.setdefault(option.key, option).key - self._samples.keys()
         return self._measured(list(chosen.values()), self._runs)
 
-    def _cliffs(self, largest: int, cells: float, runs: int) -> list[Option]:
-        """The pairs at the steepest step of each path, which takes log n probes to find."""
-        found: list[Option] = []
+    def _cliffs(self, largest: int, cells: float, runs: int) -> Iterable[Option]:
+        """The pairs at the steepest steps of the paths, which take log n probes each to find."""
+        steps: list[tuple[float, Segment]] = []
         end, each = self._left - runs, policy.PROBE_RUNS[0] * (1 + (self._runs > 16))
         paths = iter(self._space.paths(largest))
         self._new_block()
@@ -125,34 +128,43 @@ class Prober:
                 cells -= each * sum(data.cells for data in new)
                 self._sample((data for its in points for data in its.values()), each)
                 parts = list(chain(*map(self._uneven_parts, segments, points)))
-                found += (o for path, at, to in parts if to - at == 1 for o in path.options(at))
+                steps += (
+                    (self._shift(path.input(at), path.input(to)).cautious, Segment(path, at, to))
+                    for path, at, to in parts
+                    if to - at == 1
+                )
                 segments = [part for part in parts if part.end - part.start > 1][: 2 * len(batch)]
         self._new_block()
-        return found
+        steps.sort(key=lambda step: -step[0])
+        return (option for _, (path, at, _) in steps for option in path.options(at))
 
     def _uneven_parts(self, segment: Segment, points: dict[int, Input]) -> list[Segment]:
-        """The steepest part, and one that is flatter than the rest, where a cliff may undo a slope.
+        """The steepest part, and the oddest other one: a cliff may undo a slope, or end it.
 
-        A cliff within parts that are all alike would be no higher than a step.
+        A part with the slope of another can hold no cliff that is higher than a step.
         """
         parts = [Segment(segment.path, start, end) for start, end in pairwise(points)]
-        slopes = {
-            part: self._shift(points[part.start], points[part.end]).size / (part.end - part.start)
-            for part in parts
-        }
-        usual, steepest = median(slopes.values()), max(slopes, key=slopes.__getitem__)
-        flattest, steps = min(slopes, key=slopes.__getitem__), steepest.end - steepest.start
-        if steps > 1 and (slopes[steepest] - slopes[flattest]) * steps <= usual / 2:
-            return []
-        dips = usual - slopes[flattest] > slopes[steepest] - usual
-        return [steepest, flattest] if dips else [steepest]
+        steps = np.diff(list(points))
+        slopes = [self._shift(*ends).size for ends in pairwise(points.values())] / steps
+        apart = np.abs(slopes[:, None] - slopes) + np.diag(np.full(len(parts), np.inf))
+        oddness, steepest = apart.min(axis=1), int(slopes.argmax())
+        odd = (oddness * steps > np.median(slopes) / 2) | (steps == 1)
+        # Where the noise vanishes, the output need not move far.
+        samples = map(self._samples.get, points.values())
+        quiet = np.diff([each is not None and each.unlike_first().any() for each in samples])
+        quiet &= np.count_nonzero(quiet) == 1
+        order = sorted(
+            np.flatnonzero(odd | quiet),
+            key=lambda i: (i != steepest, -quiet[i].item(), -oddness[i]),
+        )
+        return [parts[at] for at in order[:2]]
 
     def _climbed(self, found: list[Probed], runs: int) -> list[Probed]:
         """Each generation has new random numbers, so that no leader owes its place to one draw."""
         leaders, end = _varied(found), self._left - runs
         generations = int(np.clip((max(runs, 0) / self._runs) ** 0.5 / 2, 2, 24))
         for generation in range(generations):
-            if generation % 2 and any(each.shift.error for each in leaders):
+            if generation % 2:
                 self._new_block()
             parents = [each.option for each in leaders]
             again = self._measured(parents, self._runs)
@@ -180,6 +192,7 @@ class Prober:
         self._new_block()
         for start in self._measured([best.option], self._runs):
             least = (1 - policy.SIMPLER_PAIR_LOSS) * start.shift.size - start.shift.error / 2
+            least = min(least, policy.GROSS_SHIFT)
             for _ in range(policy.SHRINKING_STEPS):
                 simpler = self._space.simpler(best.option)
                 simpler = (each for each in simpler if each.size < best.option.size)
@@ -198,8 +211,8 @@ def _varied(found: list[Probed]) -> list[Probed]:
     return list(kinds.values())[: policy.CLIMBERS]
 
 
-def _is_large(option: Option) -> bool:
-    return option.size > policy.LARGE_PAIR
+def _is_large(probed: Probed) -> bool:
+    return probed.option.size > policy.LARGE_PAIR
 
 
 def _quarters(segment: Segment) -> dict[int, Input]:

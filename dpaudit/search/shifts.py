@@ -8,8 +8,8 @@ import numpy as np
 from dpaudit.outputs.columns import Outputs
 from dpaudit.outputs.names import holds_text
 
-_LARGEST = 1e4  # for outputs that differ and have no noise
-_ROUNDING = 1e-5  # relative: that of a sum in single precision
+_NOISELESS, _LARGEST = 1e4, 1e14  # the shift of a column that differs and has no noise; of any
+_SINGLE, _DOUBLE = 1e-6, 1e-12  # relative rounding errors of a sum, in either precision
 _FINITE = 1e100  # so that squares do not overflow
 
 
@@ -41,7 +41,9 @@ def shift(first: Outputs, second: Outputs) -> Shift:
         usual = numbers.sum(axis=(0, 2)) / np.maximum(finite.sum(axis=(0, 2)), 1)
         numbers = np.where(finite, numbers, usual[:, None])
     means = numbers.mean(axis=2, keepdims=True)
-    rounding = _ROUNDING * np.abs(means[0, :, 0]) * (numbers[0, :, 0] % 1 != 0)
+    one = numbers[0, :, 0]
+    precision = np.where(one == one.astype(np.float32), _SINGLE, _DOUBLE)
+    rounding = precision * np.abs(one) * (one % 1 != 0)
     # Spreads are compared about each side's own mean, or a shift would count twice.
     level = _of_means(np.concatenate([numbers, *forms], axis=1), rounding)
     return max(level, _of_means(np.abs(numbers - means), rounding), key=lambda each: each.cautious)
@@ -49,9 +51,11 @@ def shift(first: Outputs, second: Outputs) -> Shift:
 
 def _of_means(sides: np.ndarray, rounding: np.ndarray) -> Shift:
     differences = sides[0] - sides[1]
-    gap, variance = differences.mean(axis=1) ** 2, sides.var(axis=2).mean(axis=0)
-    error = differences.var(axis=1) / (differences.shape[1] - 1)
-    scale = variance + gap / _LARGEST**2 + 1e-300
+    gap, runs, both = differences.mean(axis=1) ** 2, sides.shape[2], sides.var(axis=2)
+    # The input with less noise sets the loss, as far as so few runs can show that it has less.
+    variance = np.maximum(both.min(axis=0), both.max(axis=0) * min(2 / runs, 0.5))
+    error = differences.var(axis=1) / (runs - 1)
+    scale = variance + gap / np.where(variance, _LARGEST, _NOISELESS) ** 2 + 1e-300
     numbers = slice(len(rounding))
     scale[numbers][np.maximum(gap, variance)[numbers] <= rounding**2] = np.inf
     gap, error = gap / scale, error / scale

@@ -94,6 +94,7 @@ def _smaller(plan: Plan) -> Iterator[Plan]:
     size, records = plan.shared.size, plan.records
     yield plan.sharing(records[:1], size)
     yield plan._replace(place=1.0)
+    yield plan.sharing(plan.shared.head, size // 8)
     if size <= LARGE:  # or else it is the size that matters, or the least that is allowed
         distinct = list(dict.fromkeys(records))
         halves = [records[::2], records[: size // 2], records[size // 2 :]]

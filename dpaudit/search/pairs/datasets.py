@@ -144,13 +144,13 @@ class Datasets(Space):
         return Option(pair, plan, plan.shared.size + digits + (plan.place < 1))
 
     def _allowed(self, plans: Iterable[Plan], most: int) -> Iterator[Option]:
-        return (
+        options = (
             self._option(plan)
             for plan in plans
             if self.relation.allows_size(plan.shared.size + self.replaces)
             and plan.shared.size <= max(_MOST_SHARED, most)
-            and repr(plan.old) != repr(plan.new)
         )
+        return (each for each in options if len(each.key) > 1)
 
     def moves(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
         plan: Plan = option.plan

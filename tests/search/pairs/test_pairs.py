@@ -62,8 +62,14 @@ def differ_in_one_record(relation, first, second):
 
 def some_options(space):
     options = [*itertools.islice(space.options(), 20), *itertools.islice(space.edge_options(), 4)]
-    moves = space.moves(options[len(options) // 3], np.random.default_rng(0))
-    return [*options, *itertools.islice(moves, 25)]
+    rng = np.random.default_rng(0)
+    options += itertools.islice(space.moves(options[len(options) // 3], rng), 25)
+    for path in itertools.islice(space.paths(30), 6):
+        options += [o for step in (0, path.steps - 1) for o in path.options(step)]
+    options += filter(None, (space.at_random(rng) for _ in range(3)))
+    for _ in range(10):  # a climb
+        options += itertools.islice(space.mutations(options[-1], rng), 1)
+    return [*options, *itertools.islice(space.simpler(options[-1]), 10)]
 
 
 @pytest.mark.slow
