@@ -47,7 +47,7 @@ def summarise(race: Race, chosen: tuple[Proposal, ...] = (), validated: int = 0)
     unpaired = 1.0
     if chosen and race.paired:
         unpaired = pairing.share_unpaired(*chosen[0].samples)
-        chosen = pairing.with_gain(chosen[0], unpaired, race.forecaster.runs), *chosen[1:]
+        chosen = pairing.for_last_round(chosen[0], unpaired, race.forecaster), *chosen[1:]
     return Summary(
         chosen=chosen,
         tried=tuple(tried),

@@ -25,8 +25,8 @@ _Rates = tuple[Numbers, Numbers]
 # A search finds neither the best pair nor the best threshold. These numbers allow for that,
 # and were set by benchmarks/power.py.
 # A run on the event that it found, in runs on the best event: if it pairs fully, and not at all.
-_WORTH_ON_ONE_PAIR = 0.65, 0.65
-_WORTH_AMONG_PAIRS = 0.5, 0.45
+_WORTH_ON_ONE_PAIR = 0.7, 0.65
+_WORTH_AMONG_PAIRS = 0.62, 0.45
 _LEARNED_FROM = 0.6  # of its runs; the others judge what it has learned
 _STANDING_OUT = 1.5  # standard errors, beyond the largest that unrelated columns reach by chance
 _RARE_HITS = 22  # that a give-away needs in the search, to win against commoner events

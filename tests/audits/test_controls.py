@@ -145,6 +145,12 @@ def test_a_mechanism_that_pairs_passes_on_fewer_runs():
     assert "too few" in audit(noisy(sum, 10, np.random.default_rng(0)), **keywords).reason
 
 
+@pytest.mark.slow
+def test_twice_the_claim_is_caught_where_the_event_was_learned_far_from_the_real_pair():
+    results = [audit(noisy(sum, 5), 6000, seed, epsilon=0.1, domain=(0, 1)) for seed in range(8)]
+    assert [each.verdict for each in results].count("violated") >= 6
+
+
 def test_a_claim_that_no_budget_can_test_is_offered_as_mu():
     def gaussian(data, rng, n_runs):
         return len(data) + rng.normal(0, 0.3091, n_runs)  # ε = 20 at δ = 1e-6
