@@ -40,7 +40,7 @@ def test_an_infinite_leak_has_the_closed_form_bound(make):
 def test_a_pass_states_its_limits_and_never_calls_anything_private(make):
     text = text_of(make.passing(claim=PureDP(1.0, ideal_arithmetic=True)).to_html())
     assert not re.search(r"\b(private|verified|safe)\b|Likely cause", text)
-    assert "true ε is 1.24" in text
+    assert "only the noise for ε = 1.24" in text
     assert "δ = 0.0013" in text
     assert "The claim exempts them" in text.split("Not searched")[1]
 
