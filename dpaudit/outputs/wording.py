@@ -309,6 +309,8 @@ def _range(feature: Feature, seen: np.ndarray, low: float, high: float) -> _Phra
     within = seen[(seen >= low) & ((seen <= high) if whole else (seen < high))]
     if low == high or (len(within) == 1 and (len(seen) <= 2 or not whole) and len(seen) > 1):
         return _stated(name, show(float(within[0]) if len(within) else low), "=")
+    if -math.inf < low <= -HUGE / 10 < high < HUGE / 10 and -math.inf in seen:
+        return _Phrase(f"−∞ < {name} {less} {show(high)}")
     low, high = (
         math.copysign(math.inf, end) if abs(end) >= HUGE / 10 else end for end in (low, high)
     )

@@ -191,7 +191,7 @@ def learners_to_skip(studied: Sequence[tuple[list[Candidate], float]]) -> Skippe
         plain = max((c.forecast.optimistic for c in found if c.family == "thresholds"), default=0)
         least = max(policy.LEARNER_KEEPS_UP * found[0].rank, policy.LEARNER_LEADS * plain)
         useful |= {c.family for c in found if c is found[0] or c.forecast.optimistic > least}
-    losers = set(LEARNERS) - useful - {"thresholds", "periodic", "equalities"}
+    losers = set(LEARNERS) - useful - {"thresholds", "atoms", "periodic", "equalities"}
     return SkippedLearners(frozenset(losers), max(strength for _, strength in studied))
 
 
@@ -248,6 +248,7 @@ def _combined(study: Study) -> Scores:
 # A learner takes the two samples and yields scores. Its line here is all that enters it.
 LEARNERS: dict[str, Callable[[Study], Scores]] = {
     "thresholds": _thresholds,
+    "atoms": lambda study: single.beside_atoms(study.shortlist) if _has_signal(study) else (),
     "periodic": single.periodic,
     "equalities": _equalities,
     "shapes": lambda study: single.shapes(study.shortlist) if _has_signal(study) else (),

@@ -9,10 +9,18 @@ from dpaudit.outputs.features import Derived, Feature, is_textual
 from dpaudit.privacy.bounds import Numbers
 from dpaudit.search import policy
 from dpaudit.search.forecast import shrunk_log_ratio
-from dpaudit.search.learners.cuts import EXACT, Tolerance, bin_edges, cuts_at, distinct_ranks
-from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study, contrast
+from dpaudit.search.learners.cuts import (
+    EXACT,
+    Tolerance,
+    bin_edges,
+    cuts_at,
+    distinct_ranks,
+    tail_ranks,
+)
+from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study, contrast, sharpness
 
 _MOST_CATEGORIES = 4096
+_TAILS = 15
 _MODULI = np.array([*range(2, 33), 50, 60, 64, 100, 128, 256, 1000])
 
 
@@ -106,6 +114,49 @@ def intervals(table: FeatureMatrix, row: int) -> Iterator[Learned]:
                 tolerance.relative, tolerance.absolute + tolerance.relative * abs(feature.by)
             )
             yield threshold(feature, (first, second), tolerance, merit=policy.MERIT_SHAPE)
+
+
+def beside_atoms(table: FeatureMatrix) -> Iterator[Learned]:
+    """Tails of the continuous part of a column that also has an atom, such as 0 or −∞ for "none".
+
+    A threshold would take the atom along with the tail on its side.
+    """
+    ordered = np.sort(table.subsample, axis=1)
+    repeats, rises = ordered[:, 1:] == ordered[:, :-1], ordered[:, 1:] > ordered[:, :-1]
+    mixed = (repeats.sum(axis=1) > 3) & (rises.sum(axis=1) > 3) & table.tolerance_array.any(axis=1)
+    found = []
+    for row in np.flatnonzero(mixed).tolist():
+        repeated = ordered[row, 1:][repeats[row]]
+        if np.mean(repeated == (atom := repeated[len(repeated) // 2])) < 0.9:
+            continue  # many values repeat
+        around = np.array([-HUGE, HUGE])
+        if abs(atom) < HUGE:
+            margin = 10.0 ** np.ceil(np.log10(2 * table.tolerances[row].at(atom)))
+            around = np.array([-HUGE, atom - margin, atom + margin, HUGE])
+        first, second = (bin_of(side[row], around) for side in table.training(table.sides))
+        inside = [(side > 0) & (side % 2 == 0) for side in (first, second)]
+        differing = np.count_nonzero(inside[0] != inside[1]) if table.paired else None
+        hits = np.array([side.sum() for side in inside])
+        found.append((float(sharpness(hits, np.array(table.splits), differing)), row, around))
+    for _, row, around in sorted(found, key=lambda each: -each[0])[:2]:
+        values = np.sort(np.concatenate([side[row, : 2**14] for side in table.sides]))
+        values = values[(bin_of(values, around) % 2 == 0) & (values == values)]
+        if len(values) < 4:
+            continue
+        cuts = cuts_at(values, tail_ranks(len(values), _TAILS), table.tolerances[row])
+        edges = np.union1d(around, cuts)
+        rank = np.append(0, np.arange(len(edges) + 1))
+        continuous = np.append(False, bin_of(np.append(-np.inf, edges), around) % 2 == 0)
+        cells = [bin_of(side[row], edges) for side in table.sides]
+        # An atom at −∞ leaves the upper tail to a threshold.
+        for heights in (len(edges) + 1 - rank, rank)[: 1 + (ordered[row, 0] > -HUGE)]:
+            heights = heights * continuous.astype(float)
+            score = Steps(
+                (table.features[row],), (tuple(edges.tolist()),), (tuple(heights.tolist()),)
+            )
+            yield Learned(
+                score, (heights[cells[0]], heights[cells[1]]), EXACT, policy.MERIT_DERIVED
+            )
 
 
 def periodic(study: Study) -> Iterator[Learned]:

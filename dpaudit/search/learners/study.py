@@ -11,6 +11,7 @@ from dpaudit.outputs.columns import Outputs, differs, is_negative_zero
 from dpaudit.outputs.events import Score, bin_of
 from dpaudit.outputs.features import Derived, Feature, compute, is_textual
 from dpaudit.outputs.snapshots import RAISED
+from dpaudit.privacy.bounds import Numbers
 from dpaudit.search import policy
 from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, bin_edges
 from dpaudit.search.learners.rounding import as_array, beyond_rounding, tolerances_of
@@ -164,8 +165,13 @@ class FeatureMatrix:
     def sharpness(self) -> np.ndarray:
         """The largest log-ratio in each feature's tails, less its noise."""
         tails = np.concatenate([self.counts.cumsum(2), self.counts[:, :, ::-1].cumsum(2)], axis=2)
-        first, second = np.log((tails + 0.5) / np.array(self.splits)[:, None, None])
-        return (np.abs(first - second) - 2 * np.sqrt((1 / (tails + 0.5)).sum(axis=0))).max(axis=1)
+        differing = None
+        if self.paired:  # a pair differs at each cut between its two bins
+            most, bins = self.counts.shape[2], self.training(self.bins)
+            low = np.array([np.bincount(row, minlength=most) for row in np.minimum(*bins)])
+            across = (2 * low - self.counts.sum(axis=0)).cumsum(axis=1)
+            differing = np.hstack([across, across[:, -2::-1], 0 * across[:, :1]])
+        return sharpness(tails, np.array(self.splits)[:, None, None], differing).max(axis=1)
 
     def shortlist(self, most: int) -> "FeatureMatrix":
         """The features that differ most, by a test that is cheap enough for thousands."""
@@ -180,6 +186,15 @@ class FeatureMatrix:
             counts += _z_squared(first > cut, second > cut, self.paired)
         counts += _z_squared(first < cuts[:, :1], second < cuts[:, :1], self.paired)
         return self.rows(np.sort(np.argsort(-counts, kind="stable")[:most]))
+
+
+def sharpness(hits: np.ndarray, runs: np.ndarray, differing: Numbers | None) -> np.ndarray:
+    """The size of a log-ratio less its noise, which in paired runs is that of those that differ."""
+    first, second = np.log((hits + 0.5) / runs)
+    variance = (1 / (hits + 0.5)).sum(axis=0)
+    if differing is not None:
+        variance = (differing + 1) / (hits + 0.5).prod(axis=0)
+    return np.abs(first - second) - 2 * np.sqrt(variance)
 
 
 @lru_cache(maxsize=8)

@@ -58,12 +58,20 @@ def quadrants(bit, rng):
     return points
 
 
+def released_or_not(bit, rng):
+    """The atom lies next to the tail that leaks, and is as likely on both inputs."""
+    values = np.where(rng.random(RUNS) < 0.1 + 0.8 * bit, -1, 1) * rng.exponential(size=RUNS)
+    values[(values > 0) & (rng.random(RUNS) < 0.9)] = np.nan
+    return np.where(rng.random(RUNS) < 0.5, -np.inf, values)
+
+
 def low_bits(bit, rng):
     return bit + rng.laplace(scale=2, size=RUNS)
 
 
 PLANTED = {
     "thresholds": shift,
+    "atoms": released_or_not,
     "periodic": parity,
     "equalities": equal_tokens,
     "shapes": narrower,
