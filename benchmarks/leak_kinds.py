@@ -81,6 +81,13 @@ def rare_column(bit, *, rng, n_runs):
     return np.hstack([np.tile(flag, 5), rng.random((n_runs, 1)) < 0.02 * bit])
 
 
+@kind(12_000)
+def rare_corner(bit, *, rng, n_runs):
+    """Each of two numbers keeps the claim, and both together break it where both are low."""
+    low = rng.random((n_runs, 2)) < 0.09 + 0.13 * bit
+    return np.where(low, -rng.random((n_runs, 2)), 6 * rng.random((n_runs, 2)))
+
+
 @kind(40_000)
 def rare_tail(bit, *, rng, n_runs):
     return bit + rng.laplace(size=n_runs) + 50 * (rng.random(n_runs) < 0.006 * bit)

@@ -38,7 +38,7 @@ SWITCHED_OFF = (
     *(f"no-{name}" for name in LEARNERS if name != "thresholds"),
     *(f"{name}=1e18" for name in ("TREE_RUNS", "BOOSTING_RUNS", "VALIDATION_BUDGET")),
     *("INCREMENTS_KEEP_UP=1e18", "RESTRETCH_OUTSIDE=(0,1e18)", "EVEN_SHARE=1"),
-    "FOLLOW_UP_ROUNDS=0",
+    *("FOLLOW_UP_ROUNDS=0", "RECOMBINED=0", "CORNER_Z=1e18"),
     *(f"{name}=0" for name in ("EDGE_MOVES", "OPTIMISM", "STRETCH_ERROR", "TRANSFERRED_SUMS")),
     *(f"{name}=0" for name in ("SHARE_GROWTH", "SMOOTHING", "EXTRA_ROUNDS")),
     *("WIDE_STRETCH=1", "VALIDATION_UNSTRETCH=1", "OPTIMISTIC_WEIGHT=1e-9"),

@@ -164,7 +164,8 @@ class Wording:
         """That the feature lies in one of the ranges or, if so stated, is missing."""
         if isinstance(feature, Derived) and feature.operation == "distance" and len(ranges) == 1:
             ranges, feature = _around(feature.by, *ranges[0]), feature.columns[0]
-        if isinstance(feature, Derived) and feature.sampler and len(ranges) == 1:
+        is_tail = len(ranges) == 1 and (ranges[0][0] > 0) == (ranges[0][1] == math.inf)
+        if isinstance(feature, Derived) and feature.sampler and is_tail:
             return _skipped(feature, *ranges[0])
         seen = self._seen(feature)
         sometimes_missing = bool(np.isnan(seen).any())
@@ -324,9 +325,9 @@ def _range(feature: Feature, seen: np.ndarray, low: float, high: float) -> _Phra
 
 
 def _skipped(feature: Derived, low: float, high: float) -> _Phrase:
-    errors = math.ceil(low if high == math.inf else high)
+    errors = float(np.ceil(low if high == math.inf else high))
     verb = "skipped" if high == math.inf else "not skipped"
-    margin = f", by {errors} rounding errors or more" if errors > 1 else ""
+    margin = f", by {_number(errors)} rounding errors or more" if errors > 1 else ""
     return _Phrase(f"{feature.columns[0]} is a float {verb} by {feature.sampler}{margin}")
 
 

@@ -10,6 +10,7 @@ from dpaudit.outputs.columns import code_of
 from dpaudit.outputs.events import HUGE, Event, Linear, Lookup, Rule, Rules, Steps
 from dpaudit.outputs.features import ZERO_BIT, Derived, Operation
 from dpaudit.outputs.flatten import flatten
+from dpaudit.outputs.samplers import Law, Sampler
 from dpaudit.outputs.snapshots import raised, snapshot
 from dpaudit.outputs.wording import Wording, axis_name, name_of
 
@@ -228,10 +229,12 @@ COLUMNS = ["output", X, Y, "type(output)", "text(output)", "len(output)", "('a' 
 columns = st.sampled_from(COLUMNS)
 features = columns | st.builds(
     Derived,
-    st.sampled_from(get_args(Operation)),
+    st.sampled_from([each for each in get_args(Operation) if each != "skipped"]),
     st.tuples(columns, columns),
     st.sampled_from([0.0, 1.0, -2.5]),
 )
+samplers = st.builds(Sampler, st.sampled_from(get_args(Law)), st.just(0.5), st.just(2.0))
+features |= st.builds(Derived, st.just("skipped"), st.tuples(columns), sampler=samplers)
 small = st.floats(-3, 3)
 cuts = small | st.sampled_from([-math.inf, -HUGE, HUGE, math.inf, code_of("float")])
 leaves = st.floats() | st.integers(-2, 2) | st.booleans() | st.none() | st.text("ab", max_size=2)

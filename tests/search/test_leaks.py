@@ -189,3 +189,25 @@ def test_a_text_that_no_training_run_had_is_learned_from():
     for seed in range(12):
         keywords = {"claim": ON_REALS, "runs": 300, "stop_early": True, "seed": seed, "jobs": 1}
         assert dpaudit.audit(rarely_refusing, neighbors=BIT, **keywords).verdict != "violated"
+
+
+@pytest.mark.slow
+def test_a_rare_corner_of_two_numbers_is_found():
+    """Each number alone has ε = ln(22 / 9) = 0.89, and the corner twice that."""
+
+    def corner(bit, *, rng, n_runs):
+        low = rng.random((n_runs, 2)) < 0.09 + 0.13 * bit
+        return np.where(low, -rng.random((n_runs, 2)), 6 * rng.random((n_runs, 2)))
+
+    assert 1.1 < audit(corner, runs=12_000).epsilon_lower < 2 * math.log(22 / 9)
+
+
+@pytest.mark.slow
+def test_a_few_paired_runs_give_the_direction_among_thousands_of_numbers():
+    direction = np.random.default_rng(0).normal(size=5000) / math.sqrt(5000)
+
+    def weights(data, *, rng):
+        return 4 * len(data) * direction + rng.standard_normal(5000)
+
+    claim = GaussianDP(1, ideal_arithmetic=True)
+    assert 2 < audit(weights, AddRemove(domain=(0, 1)), claim, runs=500).mu_lower < 4

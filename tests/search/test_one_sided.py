@@ -60,7 +60,9 @@ RARE_BY_DESIGN = {
     "rounded": lambda bit, rng: round(bit + rng.laplace(), 3),
     "single precision": lambda bit, rng: np.float32(bit + rng.laplace()),
     "clipped": lambda bit, rng: min(bit + rng.laplace(), 6.0),
-    "categories": lambda bit, rng: "".join(chr(97 + int(d)) for d in str(rng.zipf(1.5))),
+    "categories": lambda bit, rng: "".join(
+        chr(97 + int(d)) for d in str(rng.zipf(1.5 + bit / 20) % 5000)
+    ),
     "identifiers": lambda bit, rng: {rng.bytes(6).hex(): bit + int(noise(rng))},
     "lengths": lambda bit, rng: [False] * abs(bit + int(noise(rng))),
 }

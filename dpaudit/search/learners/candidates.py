@@ -6,18 +6,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import ndtri
 
 from dpaudit.outputs.columns import differs
-from dpaudit.outputs.events import HUGE, Linear, Score, Steps, count_at_least
-from dpaudit.outputs.features import Derived, Operation, compute
+from dpaudit.outputs.events import HUGE, Linear, Score, Steps
+from dpaudit.outputs.features import Derived, Operation
 from dpaudit.privacy.inputs import Input
 from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster, Forecast, ThresholdCounts
-from dpaudit.search.learners import holes, joint, single, trees
+from dpaudit.search.learners import holes, joint, recombining, single, trees
+from dpaudit.search.learners.counts import counts_at
 from dpaudit.search.learners.cuts import DOUBLE, EXACT, Tolerance, thinned, thresholds_for
-from dpaudit.search.learners.study import FeatureMatrix, Learned, Sides, Study
+from dpaudit.search.learners.study import FeatureMatrix, Learned, Study
 
 Scores = Iterable[Learned]
 
@@ -56,69 +55,11 @@ def candidate(learned: Learned, forecaster: BoundForecaster, stretch: int) -> Ca
     return Candidate(score, thresholds, counts, forecaster(counts), merit, tolerance, runs=runs)
 
 
-def counts_at(
-    thresholds: np.ndarray,
-    values: Sides,
-    paired: bool,
-    stretch: int,
-    ordered: Sequence[np.ndarray] = (),
-) -> ThresholdCounts:
-    """`ordered` are the values, if they are sorted already."""
-    sizes = [len(side) for side in values]
-    hits = [
-        len(side) - np.searchsorted(side, thresholds) for side in ordered or map(np.sort, values)
-    ]
-    if not paired:
-        return ThresholdCounts.counted(hits, sizes)
-    both = count_at_least(np.minimum(*values), thresholds)
-    return ThresholdCounts.paired(hits, both, sizes[0], stretch)
-
-
-def _recombined(found: Candidate, study: Study, forecaster: BoundForecaster) -> Candidate | None:
-    """The same score with the counts that it would have if its features were independent, where
-    the real runs agree with those.
-
-    Each feature's runs are then shuffled into many new outputs. A corner that a few runs reach is
-    known as well as the rates of its sides are. Such counts only choose an event.
-    """
-    score, runs, stretch = found.score, found.runs, study.stretch
-    copies = min(policy.MOST_COPIES, policy.RECOMBINED_CELLS // (runs * len(score.features)))
-    if len(score.features) < 2 or copies < 3 or runs < policy.TREE_RUNS:
-        return None
-    tables = [compute(score.features, each.select(slice(-runs, None))) for each in study.samples]
-    # Both sides are turned alike, so that paired runs stay paired.
-    turns = np.random.default_rng(0).integers(runs, size=(len(score.features), copies))
-    first, second = (
-        score.of_table(
-            np.array(
-                [
-                    sliding_window_view(np.tile(row, 2), runs)[its].ravel()
-                    for row, its in zip(table, turns, strict=True)
-                ]
-            )
-        )
-        for table in tables
-    )
-    ordered = [np.sort(first), np.sort(second)]
-    if not len(thresholds := thresholds_for(ordered, policy.THRESHOLDS, found.tolerance)):
-        return None
-    counts = counts_at(thresholds, (first, second), study.paired, stretch, ordered)
-    real = score.of_table(tables[0]), score.of_table(tables[1])
-    off = counts_at(thresholds, real, study.paired, stretch).rates - counts.rates
-    rates, trials = counts.rates, counts.trials / copies
-    spread = rates * (1 - rates)
-    noise = (spread + 1 / runs) / runs, ((spread + 1 / trials) / trials).sum(axis=0)
-    if (
-        max((off**2 / noise[0]).max(), ((off[0] - off[1]) ** 2 / noise[1]).max())
-        > policy.AGREEING_Z**2
-    ):
-        return None
-    # The noise of the features' own rates remains. This is its share, if the score is normal.
-    middle = rates.mean(axis=0)
-    remaining = np.exp(-(ndtri(middle) ** 2)) / (2 * np.pi * middle * (1 - middle))
-    trials = trials / np.minimum(1 / copies + np.nan_to_num(remaining, nan=1), 1)
-    counts = ThresholdCounts(rates * trials, trials, counts.gain).unstretched(stretch)
-    return replace(found, thresholds=thresholds).with_counts(counts, forecaster)
+def _recombined(found: Candidate, study: Study, forecaster: BoundForecaster) -> Candidate:
+    recounted = recombining.recounted(found.score, found.tolerance, found.runs, study)
+    if recounted is None:
+        return found
+    return replace(found, thresholds=recounted[0]).with_counts(recounted[1], forecaster)
 
 
 def thoroughly(
@@ -133,7 +74,7 @@ def thoroughly(
     sums = [each for each in found if isinstance(each.score, Linear | Steps)]
     sums = [each for each in sums if len(each.score.features) > 1][: policy.RECOMBINED]
     better = {id(each): _recombined(each, study, forecaster) for each in sums}
-    return sorted((better.get(id(each)) or each for each in found), key=lambda each: -each.rank)
+    return _distinct(better.get(id(each), each) for each in found)
 
 
 def _ranked(learned: Scores, forecaster: BoundForecaster, stretch: int) -> list[Candidate]:
@@ -165,7 +106,17 @@ def on_values(
     ]
     one, other = study.samples
     tried = (Learned(c.score, (c.score(one), c.score(other)), c.tolerance, c.merit) for c in known)
-    return sorted(found + _ranked(tried, forecaster, 1), key=lambda each: -each.rank)
+    return _distinct(found + _ranked(tried, forecaster, 1))
+
+
+def _distinct(found: Iterable[Candidate]) -> list[Candidate]:
+    """Best first, without those whose best event is that of a better one under another score."""
+    kept: dict[object, Candidate] = {}
+    for each in sorted(found, key=lambda each: -each.rank):
+        rates = each.counts.rates[:, each.forecast.rung]
+        key = np.minimum(rates, 1 - rates).round(9).tobytes() if each.forecast.value else id(each)
+        kept.setdefault(key, each)
+    return list(kept.values())
 
 
 def _hopeless(study: Study) -> frozenset[str]:

@@ -67,7 +67,7 @@ def shifted(answers, *, rng, n_runs):
 @pytest.mark.slow
 def test_holes_are_a_leak_through_bits_with_words_and_a_cause():
     neighbors = L1(size=1, domain=(200, 220))
-    result = dpaudit.audit(shifted, epsilon=1, neighbors=neighbors, runs=200_000, seed=1, jobs=1)
+    result = dpaudit.audit(shifted, epsilon=1, neighbors=neighbors, runs=10**6, seed=1, jobs=1)
     (finding,) = (each for each in result.findings if each.violated)
     assert (finding.kind, finding.hits[1]) == ("float-bits", 0)
     assert "is a float skipped by Laplace noise of scale 1 around 2" in finding.event_words

@@ -56,7 +56,8 @@ def test_the_same_field_is_a_leak_of_float_bits():
 @pytest.mark.parametrize("spell", [float, str])
 def test_the_sign_of_a_zero_is_a_leak_of_float_bits(spell):
     def signed(data, *, rng):
-        return int(rng.integers(9)), spell(0.0 * (-1) ** len(data))
+        count = len(data) + int(rng.geometric(0.5) - rng.geometric(0.5))
+        return count, spell(0.0 * (-1) ** len(data))
 
     result = audit(signed, ideal_arithmetic=False)
     assert [finding.kind for finding in result.findings if finding.violated] == ["float-bits"]
