@@ -81,7 +81,12 @@ class EarlyStopping:
         if proposal is not None and sooner and sizes[1] <= most:
             totals = np.unique(np.ceil(np.minimum(sizes, most)).astype(int)).tolist()
             looks = [Look((n, n), (spending.equally(alpha, len(totals)),)) for n in totals]
-            rounds.open(proposal, [proposal.forecast.rung], looks, paired=self._race.paired)
+            rounds.open(
+                proposal,
+                [proposal.forecast.rung],
+                looks,
+                paired=proposal.may_pair(self._race.forecaster),
+            )
             self._opened, self._has_learned = self._opened + 1, False
         return bool(certifier.tests)
 
@@ -94,11 +99,9 @@ class EarlyStopping:
         )
         hits = np.array([np.sum(side) for side in test.hits])
         p, q = (hits + prior * proposal.rates[:, proposal.forecast.rung]) / (done + prior)
-        gain = proposal.gain
-        if test.both:
-            gain = max(
-                gain, ThresholdCounts.paired(hits[:, None], sum(test.both), done, 1).gain_at(0)
-            )
+        gain = proposal.gain if test.tails else 1
+        if test.tails:
+            gain = max(gain, ThresholdCounts.paired(hits[:, None], sum(test.both), done).gain_at(0))
         for look in test.looks:
             z = _standard_errors(look.alphas[0])
             if self._race.forecaster.refutes(p, q, look.trials[0] * gain, z):

@@ -85,7 +85,12 @@ class Rounds:
         if sizes.keys() >= set(keys):
             alpha = spending.for_interim_look(self.budget.alpha)
             look = Look((sizes[keys[0]], sizes[keys[1]]), (alpha,))
-            self.open(proposal, [proposal.forecast.rung], [look], paired=paired)
+            self.open(
+                proposal,
+                [proposal.forecast.rung],
+                [look],
+                paired=proposal.may_pair(self.race.forecaster),
+            )
 
     def examine(self, data: Input, runs: int) -> Tally:
         tally = self.source.examine(data, runs)

@@ -60,7 +60,7 @@ def _examine(rounds: Rounds, first: Input, second: Input) -> None:
     if runs > 2 and not (tally.varied and (np.nan_to_num(outputs.take(outputs.names)) % 1).any()):
         rounds.examine(second, runs)
     if rounds.source.start_pairing(first):
-        rounds.race.start_pairing()
+        rounds.race.start_pairing(rounds.source.batched)
 
 
 def _race(rounds: Rounds, stopping: EarlyStopping) -> None:

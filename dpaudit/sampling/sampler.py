@@ -63,6 +63,7 @@ class Sampler(Source):
             checkpoint.repeatable = lambda: self.repeatable
         on_use = checkpoint.note if checkpoint else None
         self._pool = pool = WorkerPool(subject, executor, isolate, self._on_tally, on_use)
+        self.batched = pool.batched
         is_program = isinstance(subject.function, Program)
         self._observed = observed = Observed()
         self._chunks = ChunkFactory(

@@ -12,6 +12,7 @@ class Source:
     """Independent runs on given inputs. No run is ever handed out twice."""
 
     recorded = False  # whether its runs were made elsewhere, so that no flag can add to them
+    batched = False  # whether one call makes many runs
 
     def __init__(self) -> None:
         self.drawn = 0

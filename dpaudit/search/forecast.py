@@ -13,6 +13,10 @@ from dpaudit.privacy.claims import Claim
 from dpaudit.search import policy
 from dpaudit.stats.intervals import wilson
 
+# Of `ThresholdCounts.against`. Even if all pairs that are out of step are antithetic, the spread of
+# the ratio is then at most 3% above what the paired bound allows for.
+MOST_OUT_OF_STEP = 0.05
+
 
 @dataclass(frozen=True)
 class ThresholdCounts:
@@ -25,6 +29,9 @@ class ThresholdCounts:
     hits: np.ndarray
     trials: np.ndarray
     gain: Numbers = 1.0
+    against: Numbers = (
+        0.0  # the pairs that differ in the less common direction, of those with a hit
+    )
 
     @classmethod
     def counted(cls, hits: Numbers, trials: Numbers) -> "ThresholdCounts":
@@ -32,7 +39,7 @@ class ThresholdCounts:
         return cls(hits, np.array(trials, dtype=float)[:, None] + 0 * hits)
 
     @classmethod
-    def paired(cls, hits: Numbers, both: Numbers, runs: int, stretch: int) -> "ThresholdCounts":
+    def paired(cls, hits: Numbers, both: Numbers, runs: int, stretch: int = 1) -> "ThresholdCounts":
         """As the independent runs whose two limits would be as wide as those of these pairs."""
         hits = np.array(hits, dtype=float)
         spread, only = np.sqrt(hits * (1 - hits / runs)).sum(axis=0), hits - both
@@ -42,7 +49,10 @@ class ThresholdCounts:
             np.maximum((spread / np.sqrt(each + policy.UNSEEN_DISCORDANT).sum(axis=0)) ** 2, 1)
             for each in (only, real)
         )
-        return cls(hits * seen, runs * seen + 0 * hits, gain)
+        rarer = np.minimum(hits.sum(axis=0) - both, runs - both)
+        return cls(
+            hits * seen, runs * seen + 0 * hits, gain, only.min(axis=0) / np.maximum(rarer, 1)
+        )
 
     def gain_at(self, rung: int) -> float:
         return float(np.broadcast_to(self.gain, self.hits.shape[1])[rung])
@@ -54,7 +64,7 @@ class ThresholdCounts:
     def __add__(self, other: "ThresholdCounts") -> "ThresholdCounts":
         trials = self.trials + other.trials
         gain = self.gain + (other.gain - self.gain) * other.trials[0] / trials[0]
-        return ThresholdCounts(self.hits + other.hits, trials, gain)
+        return ThresholdCounts(self.hits + other.hits, trials, gain, other.against)
 
     def four_ways(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """p, q and their trials, for either tail of the score and either order of the inputs."""
@@ -90,7 +100,7 @@ class ThresholdCounts:
         rates = 1 / (1 + np.exp(-middle - np.array([[0.5], [-0.5]]) * gap))
         variance = (1 / (self.hits + 0.5) + 1 / (self.trials - self.hits + 0.5)).sum(axis=0)
         trials = 2 / (variance / stretch**2 * rates * (1 - rates)).mean(axis=0) + 0 * rates
-        return ThresholdCounts(rates * trials, trials, self.gain)
+        return replace(self, hits=rates * trials, trials=trials)
 
     def downweighted(self, stretch: int) -> "ThresholdCounts":
         """As fewer trials, so that counts on a less stretched pair can overrule these."""
@@ -101,7 +111,7 @@ class ThresholdCounts:
         gap = (rates[0] - rates[1]) / spread
         error = np.minimum(np.abs(gap) * (stretch - 1), 4)
         trials = 1 / (1 / self.trials + (policy.STRETCH_ERROR * error * gap) ** 2 * spread / 2)
-        return ThresholdCounts(rates * trials, trials, self.gain)
+        return replace(self, hits=rates * trials, trials=trials)
 
 
 class Forecast(NamedTuple):
@@ -146,6 +156,13 @@ class BoundForecaster:
     runs: float
     z: float
     paired: bool = False  # whether run i of every sample has the same random numbers
+    batched: bool = False  # whether those are drawn for many runs at once
+
+    def may_pair(self, counts: ThresholdCounts) -> np.ndarray:
+        """For each threshold. Batches can fall out of step, and their pairs are then not independent
+        of one another. That shows as pairs that differ both ways."""
+        in_step = counts.against <= MOST_OUT_OF_STEP if self.batched else self.paired
+        return np.broadcast_to(in_step, counts.hits.shape[1])
 
     def __call__(self, counts: ThresholdCounts) -> Forecast:
         p, q, trials = counts.four_ways()
@@ -155,7 +172,7 @@ class BoundForecaster:
         caution = np.array(policy.CAUTION)[:, None, None]
         low = wilson(p, trials[0], -caution)
         high = wilson(np.array([shrunk, shrunk, q]), trials[1], caution)
-        runs = self.runs * counts.gain
+        runs = self.runs * np.where(self.may_pair(counts), counts.gain, 1)
         optimistic, usual, conservative = self.certified(low, high, (runs, runs), self.z)
         values = np.maximum(usual, conservative)
         ranking = values + 1e-9 * scores
@@ -180,7 +197,9 @@ class BoundForecaster:
         """The fewest runs a side, up to `most`, with which a threshold would refute the claim."""
         p, q, _ = counts.four_ways()
         sizes = np.geomspace(8, max(most, 9), 32)[:, None, None]
-        bounds = self.certified(p, q, (sizes * counts.gain,) * 2, z)
+        bounds = self.certified(
+            p, q, (sizes * np.where(self.may_pair(counts), counts.gain, 1),) * 2, z
+        )
         enough = np.flatnonzero((bounds > self.claim.limit).any(axis=(1, 2)))
         if not len(enough):
             return np.inf, None

@@ -81,6 +81,9 @@ class Proposal:
     def gain(self) -> float:
         return self.candidate.counts.gain_at(self.forecast.rung)
 
+    def may_pair(self, forecaster: BoundForecaster) -> bool:
+        return self.gain > 1 and forecaster.may_pair(self.candidate.counts)[self.forecast.rung]
+
     def split(self, runs: int, forecaster: BoundForecaster) -> tuple[int, int] | None:
         """The runs on each input, or None if they are worth more in pairs.
 
@@ -95,7 +98,7 @@ class Proposal:
         q = max(q, min(policy.UNSEEN_HITS / seen, p))
         bounds = forecaster.certified(p, q, sizes, forecaster.z)
         in_pairs = forecaster.certified(p, q, (max(runs / 2, 1) * self.gain,) * 2, forecaster.z)
-        if self.gain > policy.LEAST_GAIN and in_pairs >= bounds.max():
+        if self.may_pair(forecaster) and self.gain > policy.LEAST_GAIN and in_pairs >= bounds.max():
             return None
         # Among splits that are nearly as good, the most even one risks least, and bounds δ best.
         good = np.flatnonzero(bounds >= bounds.max() * (1 - policy.SPLIT_LOSS[self.one_sided]))

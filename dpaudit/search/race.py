@@ -115,8 +115,8 @@ class Race:
     def paired(self) -> bool:
         return self.forecaster.paired
 
-    def start_pairing(self) -> None:
-        self.forecaster, self.samples = replace(self.forecaster, paired=True), {}
+    def start_pairing(self, batched: bool) -> None:
+        self.forecaster, self.samples = replace(self.forecaster, paired=True, batched=batched), {}
 
     def enter(self, option: Option, stretch: int = 1) -> bool:
         """Whether the option was new, and could be stretched if that was asked."""

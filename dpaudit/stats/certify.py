@@ -69,11 +69,14 @@ class SequentialTest:
         return first - sum(self.runs[0]), second - sum(self.runs[1])
 
     def places_in(self, requests: Sequence[Request]) -> list[int]:
-        """Of the first fresh request on each input or, if the test is paired, on both."""
+        """Of the first fresh request on each input, or else on both. A paired test needs that.
+
+        The two limits of an independent one hold whatever the runs have in common.
+        """
         inputs = self.pair.inputs
         fresh = [set(each.inputs) if each.block is None else None for each in requests]
-        wanted = [set(inputs)] if self.tails else [{data} for data in inputs]
-        return [fresh.index(each) for each in wanted if each in fresh]
+        alone = [fresh.index({data}) for data in inputs if {data} in fresh and not self.tails]
+        return alone or [at for at, each in enumerate(fresh) if each == set(inputs)][:1]
 
     def counts(self, look: Look) -> list[Counts]:
         """Of each threshold's upper tail."""

@@ -77,6 +77,7 @@ def test_a_tight_mechanism_is_seldom_accused(kind, stop_early, monkeypatch):
     monkeypatch.setattr(Sampler, "start_pairing", lambda *_: method == "paired")
     if method == "paired":
         monkeypatch.setattr(Proposal, "split", lambda *_: None)
+        monkeypatch.setattr(Proposal, "may_pair", lambda *_: True)
     OWN.seed(0)
     results = [
         dpaudit.audit(

@@ -1,6 +1,7 @@
 """Forecasts of a bound, against theory and simulation."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy.stats import laplace, norm
 
 from dpaudit import PureDP
 from dpaudit.search.forecast import BoundForecaster, ThresholdCounts, shrunk_log_ratio
-from dpaudit.stats.evidence import Counts
+from dpaudit.stats.evidence import Counts, PairedCounts
 
 CLAIM = PureDP(1)
 FORECASTER = BoundForecaster(CLAIM, runs=10**6, z=norm.isf(0.005))
@@ -106,3 +107,19 @@ def test_the_fewest_runs_that_refute_match_the_normal_approximation():
 
 def test_no_number_of_runs_refutes_a_true_claim():
     assert FORECASTER.quickest(exact([[0.25], [0.1]]), 2.5, 10**9) == (math.inf, None)
+
+
+def test_paired_counts_forecast_what_the_paired_bound_certifies():
+    hits, both = (500_000, 452_000), 452_000
+    certified = PairedCounts(hits=hits, trials=(10**6,) * 2, both=both, alpha=0.01).bound(CLAIM)
+    counts = ThresholdCounts.paired(np.array(hits)[:, None] * 10**4, both * 10**4, 10**10)
+    loss = math.log(hits[0] / hits[1]) - FORECASTER(counts).value
+    assert loss == pytest.approx(math.log(hits[0] / hits[1]) - certified, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("both", "batched", "paired"), [(4000, True, False), (4000, False, True), (4700, True, True)]
+)
+def test_batches_that_are_out_of_step_are_not_paired(both, batched, paired):
+    counts = ThresholdCounts.paired([[5000], [4800]], both, 10_000)
+    assert replace(FORECASTER, paired=True, batched=batched).may_pair(counts).tolist() == [paired]

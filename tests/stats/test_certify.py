@@ -142,13 +142,22 @@ def test_only_fresh_runs_of_a_tests_own_method_are_counted(tails):
     certifier, (first, second) = Certifier(PairedCoins(), PureDP(1), 0.1), PAIR.inputs
     certifier.open(PAIR, HEADS, [Look((100, 100), (0.1,))], tails=tails)
     paired = [Request(second, 100, partner=first)]
-    own, other = (paired, both(100)) if tails else (both(100), paired)
-    blocks = [replace(request, block=0) for request in own + other]
+    own, other = (paired, both(100)) if tails else (both(100), [])
+    blocks = [replace(request, block=0) for request in paired + both(100)]
     certifier.draw(blocks + other)
     assert certifier.tests[0].due == (100, 100)
     certifier.draw(blocks + own + own)
     finding = certifier.certified[0].finding
     assert (finding.method, finding.trials) == ("paired" if tails else "independent", (100, 100))
+    assert as_opened(finding).hits == pytest.approx((75, 25), abs=15)
+
+
+def test_an_independent_test_can_count_paired_runs():
+    certifier, (first, second) = Certifier(PairedCoins(), PureDP(1), 0.1), PAIR.inputs
+    certifier.open(PAIR, HEADS, [Look((100, 100), (0.1,))])
+    certifier.draw([Request(second, 100, partner=first)])
+    finding = certifier.certified[0].finding
+    assert finding.method == "independent"
     assert as_opened(finding).hits == pytest.approx((75, 25), abs=15)
 
 

@@ -4,6 +4,8 @@ Each feature's runs are shuffled into many new outputs. A corner that only a few
 known as well as the rates of its sides are. Such counts choose an event, and never certify one.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
@@ -44,7 +46,7 @@ def recounted(
     middle = rates.mean(axis=0)
     remaining = np.exp(-(ndtri(middle) ** 2)) / (2 * np.pi * middle * (1 - middle))
     trials = trials / np.fmin(1 / copies + remaining, 1)
-    counts = ThresholdCounts(rates * trials, trials, counts.gain)
+    counts = replace(counts, hits=rates * trials, trials=trials)
     return thresholds, counts.unstretched(study.stretch)
 
 
