@@ -85,7 +85,7 @@ def test_a_tight_mechanism_is_seldom_accused(kind, stop_early, monkeypatch):
             claim=claim,
             neighbors="l1",
             pair=([0], [1]),
-            runs=6000 if kind == "concentrated" else 4000,  # enough for a verdict
+            runs=12_000 if kind == "concentrated" else 4000,  # enough for a verdict
             confidence=CONFIDENCE,
             stop_early=stop_early,
             seed=seed,
