@@ -5,6 +5,7 @@ last round. These runs choose events, and so certify nothing.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import gammainc
 
 from dpaudit.audits.rounds import Rounds
 from dpaudit.errors import Fault
+from dpaudit.outputs.events import Steps
 from dpaudit.privacy.inputs import Input
 from dpaudit.search import policy
 from dpaudit.search.forecast import BoundForecaster, ThresholdCounts
@@ -34,6 +36,7 @@ class _Suspect:
         self.ladder = Ladder(sighting.mark.score, (_MARKED,))
         self.hits, self.runs = sighting.hits.copy(), sighting.runs.copy()
         self.novel = sighting.mark.novel
+        self.one_of_many = False  # whether the race has seen many novel marks of its sort
         self._forecaster: BoundForecaster = race.forecaster
         self._delta = race.forecaster.claim.point[1] * race.forecaster.claim.has_delta
         for side, data in enumerate(self.inputs):  # an input can outlast its pair
@@ -57,10 +60,16 @@ class _Suspect:
 
     @property
     def pressing(self) -> bool:
-        """Whether a pass has to wait for it."""
+        """Whether it gets runs before the others, and beyond their allowance."""
         return (
             self.novel or self.confirmed or (self.recurred and self.breaks_claim(policy.SUSPECT_Z))
         )
+
+    @property
+    def bars_a_pass(self) -> bool:
+        if self.hits[1] or self.within_delta:
+            return False
+        return (self.novel and not self.one_of_many) or self.breaks_claim(policy.BARRING_Z)
 
     @property
     def confirmed(self) -> bool:
@@ -139,7 +148,7 @@ class FollowUp:
         best = {each.kind: each for each in reversed(self._open) if each.kind not in leaking}
         counted = [each for each in best.values() if each.confirmed]
         if not (counted or leaking - set(known)):
-            counted = self._open[:1]
+            counted = [each for each in self._open if each.bars_a_pass or each.recurred][:1]
         events = []
         for each in counted:
             least, most = policy.SUSPECT_SHARES[each.confirmed and not leaking - set(known)]
@@ -154,14 +163,18 @@ class FollowUp:
         arms = [arm for arm in race.arms + race.eliminated if arm.option.pair.kind not in known]
         seen = [(arm, each) for arm in arms for each in arm.sightings.kept.values()]
         seen.sort(key=lambda it: (not it[1].mark.novel, -it[1].hits[0], it[0].option.size))
-        suspects, marks = list[_Suspect](), set()
+        suspects, marks = list[_Suspect](), defaultdict[tuple[str, str], set[Steps]](set)
         for arm, sighting in seen:
             if not sighting.mark.novel and len(suspects) >= policy.MOST_SUSPECTS:
                 break
             suspect = _Suspect(arm, sighting, race)
-            suspect.novel &= (key := (suspect.kind, sighting.mark.score)) not in marks
-            marks.add(key)
+            if suspect.novel:
+                alike, score = marks[suspect.kind, sighting.mark.what], sighting.mark.score
+                suspect.novel = score not in alike and len(alike) < policy.FEW_RARE
+                alike.add(score)
             suspects += [] if suspect.cleared else [suspect]
+        for each in suspects:
+            each.one_of_many = len(marks[each.kind, each.sighting.mark.what]) > policy.FEW_RARE
         return sorted(suspects, key=lambda each: not each.novel)
 
     def _draw(self, suspects: list[_Suspect], ordinary: float, most: float) -> bool:
@@ -199,7 +212,7 @@ class FollowUp:
                 suspect.hits += counts.hits
                 suspect.runs += counts.trials
         for each in () if rounds.violated else self._open:
-            if each.pressing and not (each.hits[1] or each.within_delta):
+            if each.bars_a_pass:
                 needed = max(each.runs_needed() / policy.FORECAST_RUNS, 2 * rounds.source.drawn)
                 more = f"Give the audit more, such as --runs {float(f'{needed:.2g}'):.0f}."
                 raise Fault(

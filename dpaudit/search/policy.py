@@ -99,11 +99,12 @@ RARE_HITS, FEW_RARE = 3, 2  # an output is rare up to so many hits; so many such
 STEADY_RUNS = 8  # from which a range, or a constant, says what an input usually gives
 FAR_SPANS = 3  # beyond the other input's range, in units of it, from which a number is no tail
 FOLLOW_UP_SHARE, LEAST_FOLLOW_UP = 0.05, 100  # of the budget, twice what may go to likely chance
-MOST_FOLLOW_UP_SHARE = 0.3  # of the runs that are left, where a pass has to wait
+MOST_FOLLOW_UP_SHARE = 0.3  # of the runs that are left, for marks that are novel or have come back
 FOLLOW_UP_ROUNDS, MOST_SUSPECTS = 30, 24  # the second in one round
 WAITS = 3  # times the runs between its hits, after which an ordinary mark has not come back
 SUSPECT_Z = 1  # standard errors by which its counts break the claim, or it is cleared
 CONFIRMED_Z = 2.5, 2  # likewise, for a place in the last round; the second once it has come back
+BARRING_Z = 1.5  # likewise, for one of many rare outputs to leave the audit without a verdict
 DELTA_ROOM = 1.5  # times δ: a rate up to this is left to the search's usual events
 SUSPECT_SHARES = (0.2, 0.5), (0.4, 0.85)  # of the last round; the second if it is confirmed
 
