@@ -32,9 +32,13 @@ class _Suspect:
 
     def __init__(self, arm: Arm, sighting: Sighting, race: Race) -> None:
         self.arm, self.sighting, self.kind = arm, sighting, arm.option.pair.kind
-        self.inputs = arm.inputs[sighting.side], arm.inputs[1 - sighting.side]
+        self.inputs = arm.option.pair.inputs[:: -1 if sighting.side else 1]
         self.ladder = Ladder(sighting.mark.score, (_MARKED,))
+        # What inputs several steps apart give says only where to look.
+        self._first = (sighting.hits[0], sighting.runs[0]) if arm.stretch == 1 else (0, 1)
         self.hits, self.runs = sighting.hits.copy(), sighting.runs.copy()
+        if arm.stretch > 1:
+            self.hits[:], self.runs[:] = 0, 1
         self.novel = sighting.mark.novel
         self.one_of_many = False  # whether the race has seen many novel marks of its sort
         self._forecaster: BoundForecaster = race.forecaster
@@ -56,18 +60,18 @@ class _Suspect:
 
     @property
     def recurred(self) -> bool:
-        return bool(self.hits[0] > self.sighting.hits[0])
+        return bool(self.hits[0] > max(self._first[0], 1))
 
     @property
     def pressing(self) -> bool:
         """Whether it gets runs before the others, and beyond their allowance."""
-        return (
+        return bool(self.hits[0]) and (
             self.novel or self.confirmed or (self.recurred and self.breaks_claim(policy.SUSPECT_Z))
         )
 
     @property
     def bars_a_pass(self) -> bool:
-        if self.hits[1] or self.within_delta:
+        if self.hits[1] or not self.hits[0] or self.within_delta:
             return False
         return (self.novel and not self.one_of_many) or self.breaks_claim(policy.BARRING_Z)
 
@@ -82,11 +86,13 @@ class _Suspect:
     def cleared(self) -> bool:
         if self.hits[1]:
             return not self.breaks_claim(policy.SUSPECT_Z)
+        if not self.hits[0]:
+            return False
         highest = wilson(self.hits[0] / self.runs[0], self.runs[0], policy.SUSPECT_Z)
         if self.within_delta and highest <= 2 * policy.DELTA_ROOM * self._delta:
             return True
         # What was one of many rare outputs, and does not come back, was chance.
-        waited = (self.runs[0] / self.sighting.runs[0] - 1) * self.sighting.hits[0]
+        waited = (self.runs[0] / self._first[1] - 1) * self._first[0]
         return not (self.novel or self.recurred) and waited >= policy.WAITS
 
     @property
@@ -98,6 +104,8 @@ class _Suspect:
     def next_runs(self) -> tuple[Input, int]:
         """On one input at a time, since either may settle it."""
         (hits, _), (ours, theirs) = self.hits, self.runs
+        if not hits:
+            return self.inputs[0], int(ours) + 32
         if (self.novel or self.recurred) and theirs < self._odds * ours:
             return self.inputs[1], int(min(2 * theirs, self._odds * ours - theirs)) + 4
         return self.inputs[0], int(ours * max(policy.WAITS / hits, self.recurred)) + 2
@@ -162,7 +170,15 @@ class FollowUp:
         race, known = self._rounds.race, self._rounds.spec.known_leaks
         arms = [arm for arm in race.arms + race.eliminated if arm.option.pair.kind not in known]
         seen = [(arm, each) for arm in arms for each in arm.sightings.kept.values()]
-        seen.sort(key=lambda it: (not it[1].mark.novel, -it[1].hits[0], it[0].option.size))
+        seen = [(arm, each) for arm, each in seen if arm.stretch == 1 or each.mark.is_a_lead]
+        seen.sort(
+            key=lambda it: (
+                not it[1].mark.novel,
+                it[0].stretch > 1,
+                -it[1].hits[0],
+                it[0].option.size,
+            )
+        )
         suspects, marks = list[_Suspect](), defaultdict[tuple[str, str], set[Steps]](set)
         for arm, sighting in seen:
             if not sighting.mark.novel and len(suspects) >= policy.MOST_SUSPECTS:
@@ -172,7 +188,8 @@ class FollowUp:
                 alike, score = marks[suspect.kind, sighting.mark.what], sighting.mark.score
                 suspect.novel = score not in alike and len(alike) < policy.FEW_RARE
                 alike.add(score)
-            suspects += [] if suspect.cleared else [suspect]
+            if (suspect.novel or arm.stretch == 1) and not suspect.cleared:
+                suspects.append(suspect)
         for each in suspects:
             each.one_of_many = len(marks[each.kind, each.sighting.mark.what]) > policy.FEW_RARE
         return sorted(suspects, key=lambda each: not each.novel)
@@ -183,7 +200,7 @@ class FollowUp:
         suspects = sorted(suspects, key=lambda each: not each.pressing)[: policy.MOST_SUSPECTS]
         for number, each in enumerate(suspects):
             data, wanted = each.next_runs()
-            left = (most if each.pressing else ordinary / 2) - sum(runs.values())
+            left = (most if each.pressing else ordinary / (2 - each.novel)) - sum(runs.values())
             left = min(left + runs.get(data, 0), source.available(data) / 8)
             if wanted <= left or (number == 0 and each.pressing and left >= wanted / 8):
                 runs[data] = max(runs.get(data, 0), int(min(wanted, left)))

@@ -32,6 +32,14 @@ class Mark(NamedTuple):
     # categories, is not: correct mechanisms always have some that only one side has given.
     novel: bool = False
 
+    @property
+    def is_a_lead(self) -> bool:
+        """Whether a stretched pair that gives it is a reason to look for it on the real one.
+
+        A key of several records may also be released, more rarely, for one.
+        """
+        return self.novel and self.what in ("a key", "an exception")
+
 
 @dataclass(eq=False)
 class Sighting:

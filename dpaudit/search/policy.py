@@ -106,7 +106,7 @@ SUSPECT_Z = 1  # standard errors by which its counts break the claim, or it is c
 CONFIRMED_Z = 2.5, 2  # likewise, for a place in the last round; the second once it has come back
 BARRING_Z = 1.5  # likewise, for one of many rare outputs to leave the audit without a verdict
 DELTA_ROOM = 1.5  # times δ: a rate up to this is left to the search's usual events
-SUSPECT_SHARES = (0.2, 0.5), (0.4, 0.85)  # of the last round; the second if it is confirmed
+SUSPECT_SHARES = (0.2, 0.5), (0.6, 0.85)  # of the last round; the second if it is confirmed
 
 # Merit, just under 1 for events that are harder to read or slower to count (unseen.py).
 MERIT_PLAIN_SUM, MERIT_DERIVED, MERIT_FITTED, MERIT_ADDITIVE = 0.995, 0.99, 0.98, 0.975

@@ -309,7 +309,7 @@ class Race:
             if len(study.columns) or (len(study.floats) and self.only_rounding is None):
                 self.only_rounding = not len(study.columns)
             arm.strength = study.strength
-            if has_grown and arm.stretch == 1:
+            if has_grown:
                 arm.sightings.update(study)
             if has_grown:
                 arm.values = candidates.on_values(study, self.forecaster, skipped, arm.transferred)

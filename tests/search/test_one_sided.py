@@ -13,6 +13,7 @@ from dpaudit.outputs.flatten import flatten
 from dpaudit.outputs.snapshots import snapshot
 from dpaudit.search.learners.study import Study
 from dpaudit.search.one_sided import Sightings
+from dpaudit.search.race import Race
 
 BIT = Local(values=[0, 1])
 ON_REALS = PureDP(1, ideal_arithmetic=True)
@@ -54,15 +55,17 @@ def test_one_run_is_enough_to_note_a_novel_output(usual, odd, what):
     assert (novel.mark.what, novel.side, novel.hits.tolist()) == (what, 1, [1, 0])
 
 
+def in_letters(number):
+    return "".join(chr(ord("a") + int(digit)) for digit in str(number))
+
+
 RARE_BY_DESIGN = {
     "integer tails": lambda bit, rng: bit + int(noise(rng)),
     "heavy tails": lambda bit, rng: bit + 2 * rng.standard_cauchy(),
     "rounded": lambda bit, rng: round(bit + rng.laplace(), 3),
     "single precision": lambda bit, rng: np.float32(bit + rng.laplace()),
     "clipped": lambda bit, rng: min(bit + rng.laplace(), 6.0),
-    "categories": lambda bit, rng: "".join(
-        chr(97 + int(d)) for d in str(rng.zipf(1.5 + bit / 20) % 5000)
-    ),
+    "categories": lambda bit, rng: in_letters(rng.zipf(1.5 + bit / 20) % 5000),
     "identifiers": lambda bit, rng: {rng.bytes(6).hex(): bit + int(noise(rng))},
     "lengths": lambda bit, rng: [False] * abs(bit + int(noise(rng))),
 }
@@ -118,6 +121,38 @@ def test_a_rare_key_is_weighed_against_delta(rate, delta, verdict):
     claim = ApproxDP(1, delta, ideal_arithmetic=True)
     release = thresholded_keys(1 - math.log(2 * rate))
     assert audit(release, AddRemove(values=list("abc"), min_size=1), claim).verdict == verdict
+
+
+@pytest.mark.slow
+def test_public_keys_that_are_all_rare_pass_even_without_pairing():
+    own = np.random.default_rng(0)
+
+    def release(data, *, n_runs):
+        counts = np.bincount(np.asarray(data, int), minlength=4) + own.laplace(0, 1.1, (n_runs, 4))
+        return [{"abcd"[i]: row[i] for i in range(4) if row[i] > 7} for row in counts.tolist()]
+
+    assert audit(release, AddRemove(values=[0, 1, 2, 3])).verdict == "no_violation_found"
+
+
+@pytest.mark.slow
+def test_a_key_that_only_a_stretched_pair_gave_is_looked_for_on_the_real_one(monkeypatch):
+    update = Race.study
+
+    def blind_on_real_pairs(self, arm, *arguments):
+        update(self, arm, *arguments)
+        if arm.stretch == 1:
+            arm.sightings.kept.clear()
+
+    def release(data, *, rng):
+        count = int(np.sum(data))
+        return {"total": count + int(noise(rng))} | (
+            {"any": 1} if rng.random() < count / 70 else {}
+        )
+
+    monkeypatch.setattr(Race, "study", blind_on_real_pairs)
+    claim = ApproxDP(1, 1e-6, ideal_arithmetic=True)
+    result = audit(release, AddRemove(values=[0, 1], min_size=1), claim)
+    assert result.verdict == "violated"
 
 
 @pytest.mark.slow

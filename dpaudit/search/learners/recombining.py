@@ -10,13 +10,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
-from dpaudit.outputs.events import Score
+from dpaudit.outputs.events import Score, count_at_least
 from dpaudit.outputs.features import compute
 from dpaudit.search import policy
 from dpaudit.search.forecast import ThresholdCounts
 from dpaudit.search.learners.counts import counts_at
 from dpaudit.search.learners.cuts import Tolerance, thresholds_for
 from dpaudit.search.learners.study import Study
+
+_GROUPS = 10
 
 
 def recounted(
@@ -26,9 +28,10 @@ def recounted(
     copies = min(policy.MOST_COPIES, policy.RECOMBINED_CELLS // (runs * len(score.features)))
     if copies < 3 or runs < policy.TREE_RUNS:
         return None
+    runs -= runs % _GROUPS
     tables = [compute(score.features, each.select(slice(-runs, None))) for each in study.samples]
     # Both sides are turned alike, so that paired runs stay paired.
-    turns = np.random.default_rng(0).integers(runs, size=(len(score.features), copies))
+    turns = np.random.default_rng(0).integers(runs // _GROUPS, size=(len(score.features), copies))
     first, second = (score.of_table(_turned(table, turns)) for table in tables)
     ordered = [np.sort(first), np.sort(second)]
     if not len(thresholds := thresholds_for(ordered, policy.THRESHOLDS, tolerance)):
@@ -42,15 +45,21 @@ def recounted(
     gap_differs = (off[0] - off[1]) ** 2 > most * ((spread + 1 / trials) / trials).sum(axis=0)
     if each_differs.any() or gap_differs.any():
         return None
-    # The noise of the features' own rates remains. This is its share, if the score is normal.
+    # The noise of the features' own rates remains. Its share is at least that in a normal score,
+    # and far more where an event rests on one rare value, as groups of runs then show.
     middle = rates.mean(axis=0)
     remaining = np.exp(-(ndtri(middle) ** 2)) / (2 * np.pi * middle * (1 - middle))
-    trials = trials / np.fmin(1 / copies + remaining, 1)
+    groups = (side.reshape(_GROUPS, -1) for side in (first, second))
+    hits = np.array([[count_at_least(group, thresholds) for group in side] for side in groups])
+    between = (hits / copies).var(axis=1, ddof=1).sum(axis=0) * _GROUPS / runs / spread.sum(axis=0)
+    trials = trials / np.fmin(np.fmax(1 / copies + remaining, between), 1)
     counts = replace(counts, hits=rates * trials, trials=trials)
     return thresholds, counts.unstretched(study.stretch)
 
 
 def _turned(table: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """Each row rotated by each of its turns, end to end."""
-    rotations = sliding_window_view(np.tile(table, 2), table.shape[1], axis=1)
-    return rotations[np.arange(len(table))[:, None], turns].reshape(len(table), -1)
+    """Within each group of runs, each row rotated by each of its turns, end to end."""
+    groups = table.reshape(len(table), _GROUPS, -1)
+    rotations = sliding_window_view(np.tile(groups, 2), groups.shape[2], axis=2)
+    turned = [row[:, its].ravel() for row, its in zip(rotations, turns, strict=True)]
+    return np.array(turned)

@@ -59,3 +59,10 @@ def test_dependent_features_keep_their_real_counts():
     rng = np.random.default_rng(0)
     sides = [rng.random((1000, 3)) < rng.random((1000, 1)) * rate for rate in (0.9, 0.7)]
     assert recombining.recounted(all_set(3), EXACT, 1000, study_of(*sides, False)) is None
+
+
+def test_an_event_that_rests_on_one_rare_value_is_known_no_better():
+    rng = np.random.default_rng(0)
+    sides = [rng.random((1000, 3)) < rate for rate in (0.006, 0.002)]
+    _, counts = recombining.recounted(all_set(3), EXACT, 1000, study_of(*sides, False))
+    assert counts.trials[0, 0] < 2000  # the event is that any of them is set
