@@ -32,7 +32,18 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
     for proposal, weight in follow_up.events(chosen):
         chosen, weights = (*chosen, proposal), [*weights, weight]
     plan = _Plan(rounds, chosen, weights)
+    if rounds.left == plan.total + 1:  # so that `--runs` with the runs that were made repeats it
+        rounds.draw([Request(main.pair.first, 1)])
     rungs = [each.weighted_rungs() for each in chosen]
+    forecaster = rounds.race.forecaster
+    for number in filter(plan.is_paired, range(len(chosen))):
+        in_step, main_rung = (
+            forecaster.may_pair(chosen[number].candidate.counts),
+            chosen[number].forecast.rung,
+        )
+        rungs[number] = {
+            r: share for r, share in rungs[number].items() if in_step[r] or r == main_rung
+        }
     alphas = spending.for_last_round(
         rounds.certifier.unspent, weights, [list(each.values()) for each in rungs]
     )
@@ -59,7 +70,9 @@ def count(rounds: Rounds, summary: Summary) -> power.Effort:
         summary.capped,
         one_pair=summary.required == 1,
         divisible=not source.recorded,
-        unpaired=summary.unpaired,
+        unpaired=summary.unpaired
+        if forecaster.may_pair(main.candidate.counts)[main.forecast.rung]
+        else 1,
         unpaired_in_search=summary.unpaired,
     )
 
@@ -72,7 +85,7 @@ class _Plan:
         self._chosen, self._keys = chosen, list[list[frozenset[Input]]]()
         # The main event gets what the others leave.
         for each, weight in reversed(list(zip(chosen, weights, strict=True))):
-            left = rounds.left - sum(len(key) * runs for key, runs in self.runs.items())
+            left = rounds.left - self.total
             runs = left if each is chosen[0] else max(int(rounds.left * weight / sum(weights)), 2)
             split, inputs = each.split(runs, rounds.race.forecaster), each.pair.inputs
             keys = [frozenset({data}) for data in inputs] if split else [frozenset(inputs)]
@@ -84,6 +97,10 @@ class _Plan:
             self._fit_to_time(rounds.source)
         if min(self.runs.values()) < 1:
             raise rounds.too_few.to("certify anything")
+
+    @property
+    def total(self) -> int:
+        return sum(len(key) * runs for key, runs in self.runs.items())
 
     def is_paired(self, number: int) -> bool:
         return len(self._keys[number]) == 1
@@ -105,10 +122,10 @@ class _Plan:
             replace(request, ladders=tuple(compress(ladders, (key in its for its in self._keys))))
             for key, request in zip(self.runs, self.requests(), strict=True)
         ]
-        clock, total = source.clock, sum(len(key) * runs for key, runs in self.runs.items())
+        clock = source.clock
         if (seconds := source.seconds_for(requests)) > clock.left_to_count:
             clock.has_cut, share = True, clock.left_to_count / seconds
-            clock.call_seconds = max(clock.call_seconds, clock.cores * seconds / total)
+            clock.call_seconds = max(clock.call_seconds, clock.cores * seconds / self.total)
             for key in self.runs:
                 self.runs[key] = int(self.runs[key] * share)
 

@@ -20,8 +20,8 @@ _CUT = (
 def probe(rounds: Rounds) -> None:
     """Enters the best of many pairs in the race."""
     race, budget, claim = rounds.race, rounds.budget, rounds.spec.claim
-    runs = budget.portion(policy.PROBING_SHARE)
-    if runs < policy.LEAST_PROBING or not race.space.ruggedness:
+    runs = budget.portion(policy.PROBING_SHARE * race.space.ruggedness**0.5)
+    if runs < policy.LEAST_PROBING:
         return
 
     def draw(requests: list[Request]) -> list[Outputs | None]:

@@ -159,8 +159,8 @@ class BoundForecaster:
     batched: bool = False  # whether those are drawn for many runs at once
 
     def may_pair(self, counts: ThresholdCounts) -> np.ndarray:
-        """For each threshold. Batches can fall out of step, and their pairs are then not independent
-        of one another. That shows as pairs that differ both ways."""
+        """For each threshold. Batches can fall out of step, so that their pairs depend on one
+        another. That shows as pairs that differ both ways."""
         in_step = counts.against <= MOST_OUT_OF_STEP if self.batched else self.paired
         return np.broadcast_to(in_step, counts.hits.shape[1])
 

@@ -28,7 +28,7 @@ UNSEEN_DISCORDANT = 0.75  # pairs that are assumed to differ each way, beside th
 LEAST_GAIN = 1.2  # in independent runs for each paired one, below which runs are not paired
 
 # Probing, which ranks many pairs by a few paired runs before the race.
-PROBING_SHARE = 0.06  # of the budget, at most
+PROBING_SHARE = 0.025  # of the budget at most, times the square root of the space's ruggedness
 LEAST_PROBING = 200  # runs, without which there is none
 PROBED_INPUTS = 2  # times the square root of its runs, and the space's ruggedness
 PROBE_RUNS = 4, 64  # the fewest and the most on each input
@@ -42,6 +42,7 @@ LARGE_PAIR, LARGE_PAIR_LEAD = 1100, 1.3  # records from which a pair must lead t
 
 # Pairs in the race (tightness.py, unseen.py). Fractions are of the number screened.
 SCREENING_GROWTH, MOST_SCREENED = 0.4, 72  # pairs screened, as a power of the round's runs
+SCREENED_IF_PAIRED = 0.45, 0.6  # of those pairs and of that round, since probing came before
 EVEN_SHARE = 0.2  # of a round, spread evenly; the rest goes to the inputs with the fewest runs
 LEAST_RUNS_A_PAIR = 32  # fewer would not show even a gross leak
 EDGE_PAIRS = 1 / 4  # screened beside the others
@@ -50,7 +51,7 @@ POOL_PAIRS = 4, 12  # the fewest and the most that a round takes from the pool
 KEPT_REAL, KEPT_ASIDE = 1 / 3, 1 / 24  # after screening; the second for edge and outrun real pairs
 KEPT_REFINING = 1 / 8, 1 / 18  # in the first round of refining, and in later ones
 KEPT_LAST = 2, 3  # pairs in the last round of learning; the second if over 20 were screened
-ADDED_MOVES = 1 / 8  # variations of the leader, in each round of refining
+ADDED_MOVES = 1 / 8, 0.3  # variations of the leader in a round of refining; the second if probed
 EDGE_MOVES = 2  # variations of an edge pair that would be counted [nan-among-several]
 OPTIMISM = 0.6  # how far a pair's rank moves toward its optimistic forecast [nan-among-several]
 SIZE_PENALTY = 0.005  # off a pair's rank, for each doubling of its size
@@ -58,7 +59,7 @@ REFUSAL_PENALTY = 0.15  # off the rank of a pair on which every run raised
 SIMPLER_PAIR_LOSS = 0.03  # the share of the bound that a simpler witness may cost
 
 # Stretched pairs, whose inputs are several steps apart (tightness.py).
-STRETCHED_LEAK = 1.6  # the ε that stretching aims for
+STRETCHED_LEAK = 1.6, 1.0  # the ε that stretching aims for; the second with paired runs
 STRETCH_MARGIN = 1.2  # the leak that is assumed, over the one that screening established
 STRETCHED_LEADERS, STRETCHED_FIRST = 1 / 8, 1 / 2  # of the screened pairs, by rank and by order
 WIDE_OUTPUT, WIDE_STRETCH = 64, 7  # above so many columns, the least stretch

@@ -66,6 +66,9 @@ def search(race: Race, portion: Portion) -> Iterator[Step]:
     """Screen many pairs, then halve them while varying the best."""
     screening = min(portion(policy.SCREENING_SHARE), race.most_a_round)
     count = int(np.clip(screening**policy.SCREENING_GROWTH, 2, policy.MOST_SCREENED))
+    if race.probed:
+        pairs, runs = policy.SCREENED_IF_PAIRED
+        count, screening = math.ceil(count * pairs), int(screening * runs)
     given = min(race.space.required, portion(policy.GIVEN_PAIRS_SHARE) // policy.LEAST_RUNS_A_PAIR)
     screening = max(screening, given * policy.LEAST_RUNS_A_PAIR)
     pool = min(screening // policy.POOL_RUNS, policy.MOST_POOLED[race.width >= 16])
@@ -78,7 +81,8 @@ def search(race: Race, portion: Portion) -> Iterator[Step]:
         turns = int(np.clip(portion(policy.REFINING_SHARE) / race.most_a_round, 2, 4))
         for turn in range(turns):
             kept = max(2, int(count * policy.KEPT_REFINING[turn > 0]))
-            _refine(race, kept, max(4, int(count * policy.ADDED_MOVES)), restretch=turn == 0)
+            moves = max(4, int(count * policy.ADDED_MOVES[bool(race.probed)]))
+            _refine(race, kept, moves, restretch=turn == 0)
             yield Step(portion(policy.REFINING_SHARE) // turns)
         race.narrow(_to_keep(race, policy.KEPT_LAST[count > 20]))
         race.promote(1 if race.width <= policy.WIDE_OUTPUT else 2)
@@ -108,7 +112,7 @@ def _to_keep(race: Race, count: int, edges: int = 1) -> dict[Group, int]:
 def _stretch_for(race: Race, bound: float) -> int:
     """The number of steps that makes this leak easy to see. Odd, so the real pair is central."""
     loss = race.forecaster.claim.usual_loss(bound)
-    return int(np.clip(policy.STRETCHED_LEAK / max(loss, 1e-3), 2, 999)) - 1 | 1
+    return int(np.clip(policy.STRETCHED_LEAK[race.paired] / max(loss, 1e-3), 2, 999)) - 1 | 1
 
 
 def _least_stretch(race: Race) -> int:
