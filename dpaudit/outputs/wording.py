@@ -246,6 +246,8 @@ class Wording:
         if len(score.features) == 1:
             chosen = (np.array(score.heights[0]) >= event.threshold) == event.above
             return self._bins(score.features[0], score.edges[0], chosen.tolist()).text
+        if corner := self._corner(event, score):
+            return corner
         order = np.argsort([-np.ptp(heights) for heights in score.heights], kind="stable")
         signs = []
         for i in order[:_SHOWN]:
@@ -256,6 +258,18 @@ class Wording:
             f"a score of {len(score.features)} parts is {_comparison(event)}; "
             f"the chief signs are {_all_of(signs, _SHOWN).text}"
         )
+
+    def _corner(self, event: Event, score: Steps) -> str | None:
+        """If the event needs every feature at its extreme, it is a list of conditions."""
+        sign = 1 if event.above else -1
+        heights = [sign * np.array(each) for each in score.heights]
+        drops = [each.max() - each[each < each.max()].max(initial=-math.inf) for each in heights]
+        top = sum(each.max() for each in heights)
+        if not top - min(drops) < sign * event.threshold < top:
+            return None
+        parts = zip(score.features, score.edges, heights, strict=True)
+        conditions = [self._bins(f, edges, (h == h.max()).tolist()) for f, edges, h in parts]
+        return _all_of(conditions, shown=8).text
 
     def _table(self, event: Event, score: Lookup) -> str:
         negated = (event.threshold <= 0) == event.above  # unlisted patterns belong to the event

@@ -186,6 +186,7 @@ def _numbers(table: FeatureMatrix, side: int) -> Iterator[Mark]:
     ours, atoms = table.sides[side], np.zeros(len(table), bool)
     if not exact.all():
         ordered = np.sort(ours[~exact] if exact.any() else ours, axis=1)
+        ordered[np.isinf(ordered)] = np.nan
         atoms[~exact] = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1) & enough[~exact]
         atoms[~exact] |= (ordered == np.floor(ordered)).any(axis=1)
     for rows, marks_of in ((atoms, _exact_values), (far, _beyond)):
@@ -216,13 +217,15 @@ def _exact_values(
 ) -> Iterator[Mark]:
     """Values that repeat, or that are whole, among those that do neither."""
     values, counts = np.unique(ours[np.abs(ours) < HUGE], return_counts=True)
-    known, others = np.unique(theirs, return_counts=True)
     whole = values == np.floor(values)
+    special = whole | (counts > 1)
+    if np.isin(values[special], theirs).all():
+        return
+    known, others = np.unique(theirs, return_counts=True)
     lone = known[(others == 1) & (known != np.floor(known))][:: len(known) // 64 + 1]
     # Rounded numbers repeat, and are whole, by chance.
     long = sum(len(f"{x:.15g}".strip("-0.")) > 13 for x in lone)
     all_digits = tolerance.relative == DOUBLE.relative and long > len(lone) / 2
-    special = whole | (counts > 1)
     few = all_digits and _are_few(
         np.append(counts[special], others[(others > 1) | (known == np.floor(known))])
     )

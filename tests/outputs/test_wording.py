@@ -95,6 +95,11 @@ def test_a_distance_is_told_as_ranges_of_its_column():
     )
 
 
+def test_steps_that_must_all_be_taken_are_a_corner():
+    score = Steps(BOTH, ((0.0,), (1.0,)), ((0.0, 0.0, 1.0), (0.0, 2.0, 0.0)))
+    assert words(Event(score, 2.5), REALS) == "output[0] ≥ 0 and output[1] < 1"
+
+
 def test_steps_of_several_features_name_the_steepest_first():
     score = Steps(BOTH, ((0.0,), (-1.0, 1.0)), ((0.0, 0.0, 1.0), (0.0, 3.0, 0.0, 3.0)))
     assert words(Event(score, 2.0), REALS) == (
