@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.special import entr
 
 from dpaudit.outputs.events import Rule, Rules
 from dpaudit.search import policy
@@ -11,6 +12,7 @@ from dpaudit.search.learners.single import log_ratios, rounded
 from dpaudit.search.learners.study import FeatureMatrix, Learned
 
 _Conditions = tuple[tuple[int, float, bool], ...]
+_LEAST_LEAF = 10  # runs
 
 
 def _examples(table: FeatureMatrix, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -20,13 +22,17 @@ def _examples(table: FeatureMatrix, most: int) -> tuple[np.ndarray, np.ndarray]:
     return np.ascontiguousarray(bins, dtype=np.float32), np.arange(2 * runs) < runs
 
 
+def _edge(table: FeatureMatrix, row: int, last_bin: float) -> float:
+    return float([-np.inf, *table.edges[row]][int(last_bin)])  # bin 0 is NaN
+
+
 def _leaves(
     tree: Any, table: FeatureMatrix, node: int = 0, path: _Conditions = ()
 ) -> dict[int, _Conditions]:
     if tree.children_left[node] < 0:
         return {node: path}
     row = int(tree.feature[node])
-    edge = float([-np.inf, *table.edges[row]][int(tree.threshold[node])])  # bin 0 is NaN
+    edge = _edge(table, row, tree.threshold[node])
     below = _leaves(tree, table, tree.children_left[node], (*path, (row, edge, False)))
     return below | _leaves(tree, table, tree.children_right[node], (*path, (row, edge, True)))
 
@@ -45,19 +51,49 @@ def _learned(
         yield Learned(score, (first, second), merit=merit)
 
 
-def tree(table: FeatureMatrix) -> Iterator[Learned]:
-    from sklearn.tree import DecisionTreeClassifier
+def _best_split(bins: np.ndarray, labels: np.ndarray) -> tuple[float, int, int]:
+    """The most entropy that one cut removes, its feature, and the last bin below it."""
+    features, width = bins.shape[1], int(bins.max()) + 1
+    cells = 2 * (bins + width * np.arange(features)) + labels[:, None]
+    below = np.bincount(cells.ravel(), minlength=2 * width * features)
+    below = below.reshape(features, width, 2).cumsum(axis=1)
+    parts = np.array([below, below[:, -1:] - below])
+    entropy = entr(parts).sum(axis=3) - entr(parts.sum(axis=3))
+    gains = (entropy[0, 0, -1] - entropy.sum(axis=0)) * (
+        parts.sum(axis=3).min(axis=0) >= _LEAST_LEAF
+    )
+    row, last = divmod(int(gains.argmax()), width)
+    return gains[row, last], row, last
 
+
+def _grown(bins: np.ndarray, labels: np.ndarray, leaves: int) -> list[_Conditions]:
+    """The paths of a tree, in bins. It always splits the leaf that gains most."""
+    found: dict[_Conditions, Any] = {}
+    found[()] = _best_split(bins, labels), bins, labels
+    while len(found) < leaves and found[path := max(found, key=lambda p: found[p][0])][0][0] > 1e-6:
+        (_, row, last), bins, labels = found.pop(path)
+        for above in (False, True):
+            runs = (bins[:, row] > last) == above
+            part = bins[runs], labels[runs]
+            found[(*path, (row, last, above))] = _best_split(*part), *part
+    return sorted(found)
+
+
+def tree(table: FeatureMatrix) -> Iterator[Learned]:
+    """Grown here, since importing scikit-learn takes as long as all the rest of a small audit."""
     examples, labels = _examples(table, 2**14)
-    leaves = int(np.clip(np.sqrt(len(labels)) / 4, 4, 24))
-    model = DecisionTreeClassifier(
-        criterion="entropy", max_leaf_nodes=leaves, min_samples_leaf=10, random_state=0
-    ).fit(examples, labels)
-    nodes = model.tree_.node_count
-    cells = [model.apply(side.T.astype(np.float32)) for side in table.training(table.bins)]
-    first, second = (np.bincount(side, minlength=nodes) for side in cells)
-    heights = rounded(log_ratios(first, second, table.splits, table.gains(cells, nodes)))
-    rules = [Rule(path, heights[leaf]) for leaf, path in _leaves(model.tree_, table).items()]
+    paths = _grown(examples.astype(int), labels, int(np.clip(np.sqrt(len(labels)) / 4, 4, 24)))
+    cells = []
+    for side in table.training(table.bins):
+        cells.append(leaf_of := np.zeros(side.shape[1], int))
+        for leaf, path in enumerate(paths[1:], 1):
+            leaf_of[np.all([(side[row] > last) == above for row, last, above in path], 0)] = leaf
+    first, second = (np.bincount(side, minlength=len(paths)) for side in cells)
+    heights = rounded(log_ratios(first, second, table.splits, table.gains(cells, len(paths))))
+    rules = [
+        Rule(tuple((row, _edge(table, row, last), above) for row, last, above in path), height)
+        for path, height in zip(paths, heights, strict=True)
+    ]
     yield from _learned(table, rules, 1, merit=policy.MERIT_FITTED)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from dpaudit.outputs.columns import Outputs, concatenate
 from dpaudit.outputs.events import bin_of
@@ -20,6 +19,8 @@ def most_unlike(
 
     Gives the best pairs, and the inputs with the most outlying first.
     """
+    from scipy.spatial.distance import pdist, squareform  # slow to import, and seldom needed
+
     inputs = list(samples)
     subsample = concatenate(
         [sample.select(slice(16)) for sample in samples.values()], _MOST_COLUMNS
