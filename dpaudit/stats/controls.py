@@ -43,13 +43,13 @@ class Reading:
     @cached_property
     def tells_apart(self) -> bool:
         """By McNemar's exact test or Fisher's. Each event has a part of `BY_CHANCE`, as of α."""
-        from scipy.stats import binom, hypergeom
+        from scipy.special import bdtr
 
         hits, trials, both = self._cells
         if both is None:
-            tails = hypergeom.cdf(hits, trials.sum(axis=0), hits.sum(axis=0), trials)
+            tails = intervals.fisher_tails(hits, trials)
         else:
-            tails = binom.cdf(hits - both, (hits - both).sum(axis=0), 0.5)
+            tails = bdtr(hits - both, (hits - both).sum(axis=0), 0.5)
         weights = np.array([each.alpha for each in self.counts])
         return bool((2 * tails <= BY_CHANCE * weights / weights.sum()).any())
 

@@ -162,3 +162,12 @@ def test_the_complement_rests_on_the_same_limits():
 def test_impossible_counts_are_refused(hits, alpha):
     with pytest.raises(ValueError, match="impossible"):
         Counts(hits=hits, trials=(10, 10), alpha=alpha)
+
+
+@pytest.mark.parametrize("trials", [(5, 7), (40, 4000), (10**6, 10**6)])
+def test_fishers_tail_is_hypergeometric(trials):
+    trials = np.array(trials)[:, None]
+    hits = np.random.default_rng(0).binomial(trials, [0, 1e-3, 0.1, 0.5, 0.9, 1] * 4)
+    expected = stats.hypergeom.cdf(hits, trials.sum(), hits.sum(axis=0), trials)
+    higher = hits / trials > hits.sum(axis=0) / trials.sum()
+    assert intervals.fisher_tails(hits, trials) == pytest.approx(np.where(higher, 1, expected))
