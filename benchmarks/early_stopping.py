@@ -8,9 +8,6 @@ from published_figures import SEQUENTIAL
 
 import dpaudit
 
-# Two Clopper–Pearson intervals need about 290 runs here even when told the event.
-LEFT_OUT = ("mean-laplace-2", 0.01)
-
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, default=100)
 seeds = range(parser.parse_args().seeds)
@@ -33,7 +30,6 @@ for (name, epsilon), (gonzalez, kutta) in SEQUENTIAL.items():
     runs = mean(result.runs / 2 for result in results)
     caught = sum(result.verdict == "violated" for result in results)
     rows.append((name, epsilon, f"{runs:.0f}", gonzalez, kutta or "", f"{caught}/{len(seeds)}"))
-    if (name, epsilon) != LEFT_OUT:
-        ratios.append(runs / gonzalez)
+    ratios.append(runs / gonzalez)
 print_table(("mechanism", "ε", "dpaudit", "González", "Kutta", "refuted"), rows)
 print(f"Geometric mean of the ratios to González: {geometric_mean(ratios):.2f}")

@@ -7,35 +7,36 @@ class Row(NamedTuple):
     """Lower bounds on ε at 90% confidence, and the true ε where it is known and finite."""
 
     sniper: float
-    statdp: float
     sniper_small: float
     small_runs: float
+    small_seconds: float
     truth: float | None
 
 
 # Bichsel, Steffen, Bogunovic and Vechev, "DP-Sniper", IEEE S&P 2021, and its reference results.
-# `sniper_small` is DP-Sniper as measured for this project, with `small_runs` runs.
+# `sniper_small` is DP-Sniper as measured for this project, with `small_runs` runs, in
+# `small_seconds` of CPU time.
 SNIPER = {
-    "laplace-ideal": Row(0.0976, 0.0998, 0.093, 4e6, 0.1),
-    "truncated-geometric": Row(0.1156, 0.1169, 0.107, 4e6, 0.1178),
-    "noisy-hist-1": Row(0.0978, 0.0994, 0.090, 4e6, 0.1),
-    "noisy-hist-2": Row(4.602, 9.717, 4.61, 4e6, 10),
-    "noisy-max-1": Row(0.0925, 0.0921, 0.087, 1e7, 0.1),
-    "noisy-max-2": Row(0.0979, 0.0997, 0.089, 1e7, 0.1),
-    "noisy-max-3": Row(0.2488, 0.1991, 0.205, 1e7, 0.25),
-    "noisy-max-4": Row(0.3534, 0.1988, 0.327, 1e7, None),
-    "svt-1": Row(0.0858, 0.0298, 0.026, 1e7, 0.1),
-    "svt-2": Row(0.0859, 0.0407, 0.032, 1e7, 0.1),
-    "svt-3": Row(0.1822, 0.1793, 0.086, 1e7, None),
-    "svt-4": Row(0.1696, 0.1719, 0.133, 1e7, 0.175),
-    "svt-5": Row(1.7612, 14.31, 1.73, 1e7, None),
-    "svt-6": Row(0.2720, 0.3220, 0.243, 1e7, None),
-    "rappor-small": Row(0.3008, 0.2416, 0.220, 4e6, 0.4001),
-    "rappor-one-time": Row(0.5999, 0.4706, 0.564, 4e6, 0.8007),
-    "laplace-parallel": Row(0.0350, 0.0135, 0.004, 4e6, 0.1),
-    "svt-34-parallel": Row(0.2616, 0.1963, 0.142, 1e7, None),
-    "prefix-sum": Row(0.5774, 0.3516, 0.423, 1e7, 1.0),
-    "numerical-svt": Row(0.0345, 0.0, 0.016, 1e7, 0.1),
+    "laplace-ideal": Row(0.0976, 0.093, 4e6, 6.4, 0.1),
+    "truncated-geometric": Row(0.1156, 0.107, 4e6, 6.0, 0.1178),
+    "noisy-hist-1": Row(0.0978, 0.090, 4e6, 6.6, 0.1),
+    "noisy-hist-2": Row(4.602, 4.61, 4e6, 6.8, 10),
+    "noisy-max-1": Row(0.0925, 0.087, 1e7, 8.5, 0.1),
+    "noisy-max-2": Row(0.0979, 0.089, 1e7, 8.0, 0.1),
+    "noisy-max-3": Row(0.2488, 0.205, 1e7, 8.7, 0.25),
+    "noisy-max-4": Row(0.3534, 0.327, 1e7, 7.9, None),
+    "svt-1": Row(0.0858, 0.026, 1e7, 11.7, 0.1),
+    "svt-2": Row(0.0859, 0.032, 1e7, 13.1, 0.1),
+    "svt-3": Row(0.1822, 0.086, 1e7, 12.3, None),
+    "svt-4": Row(0.1696, 0.133, 1e7, 11.4, 0.175),
+    "svt-5": Row(1.7612, 1.73, 1e7, 7.8, None),
+    "svt-6": Row(0.2720, 0.243, 1e7, 9.6, None),
+    "rappor-small": Row(0.3008, 0.220, 4e6, 9.9, 0.4001),
+    "rappor-one-time": Row(0.5999, 0.564, 4e6, 7.3, 0.8007),
+    "laplace-parallel": Row(0.0350, 0.004, 4e6, 6.9, 0.1),
+    "svt-34-parallel": Row(0.2616, 0.142, 1e7, 16.5, None),
+    "prefix-sum": Row(0.5774, 0.423, 1e7, 9.1, 1.0),
+    "numerical-svt": Row(0.0345, 0.016, 1e7, 12.6, 0.1),
 }
 
 # Mean runs a side until rejection at α = 0.05: González et al. (arXiv 2509.07055), and Kutta et
