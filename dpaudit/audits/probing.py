@@ -21,11 +21,12 @@ def probe(rounds: Rounds) -> None:
     """Enters the best of many pairs in the race."""
     race, budget, claim = rounds.race, rounds.budget, rounds.spec.claim
     runs = budget.portion(policy.PROBING_SHARE * race.space.ruggedness**0.5)
-    if runs < policy.LEAST_PROBING:
+    clock = rounds.source.clock
+    if runs < policy.LEAST_PROBING or clock.slow:
         return
 
     def draw(requests: list[Request]) -> list[Outputs | None]:
-        if rounds.source.clock.first_look_is_over():
+        if clock.slow or clock.first_look_is_over():
             return [None] * len(requests)
         tallies = rounds.draw(requests, for_race=False)
         parts = ([tally.outputs for tally in chunks if tally.outputs] for chunks in tallies)

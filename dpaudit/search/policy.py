@@ -37,6 +37,7 @@ PATHS_AT_ONCE, CLIMBERS, PROBE_WINNERS, SHRINKING_STEPS = 3, 5, 3, 12
 EXPLORED = 0.6  # the share of random pairs in the climb's first generation
 PATH_CELLS = 100, 2e6, 10  # for each run of the budget, up to a total, and for each run beyond it
 LONGEST_PATH, CELLS_A_RECORD = 10**5, 400  # records; cells that the paths need for each of them
+PATH_END, GROSS_REPEATED = 8, 20  # steps; the most pairs with a gross shift that are probed again
 GROSS_SHIFT = 12  # standard deviations, past which a leak certifies no more
 LARGE_PAIR, LARGE_PAIR_LEAD = 1100, 1.3  # records from which a pair must lead the others so far
 

@@ -24,10 +24,11 @@ _FIRST_BLOCK = 10**6  # past those of the race, which must not learn from the ru
 class Probed(NamedTuple):
     option: Option
     shift: Shift
+    repeated: bool = False  # on other random numbers: a few runs can lack all noise by chance
 
     @property
     def rank(self) -> float:
-        useful = min(self.shift.cautious, policy.GROSS_SHIFT)
+        useful = min(self.shift.cautious, policy.GROSS_SHIFT * (1 if self.repeated else 0.8))
         return useful * (1 - policy.SIZE_PENALTY * np.log2(1 + self.option.size))
 
 
@@ -63,6 +64,11 @@ class Prober:
         found += self._probe(self._cliffs(largest, cells, paths), paths // 3)
         if not any(each.rank > 0 for each in found) and self._space.ruggedness == 1:
             return []  # the leak is too faint for so few runs, and the race must find it
+        gross = [each for each in found if each.shift.cautious > policy.GROSS_SHIFT]
+        found = [each for each in found if each.shift.cautious <= policy.GROSS_SHIFT]
+        found += self._again(
+            sorted(gross, key=lambda each: -each.option.size)[: policy.GROSS_REPEATED], self._runs
+        )
         large = _varied([each for each in found if _is_large(each)])[:2]
         climbed = self._climbed([e for e in found if not _is_large(e)], self._left - last)
         leaders = self._confirmed(climbed + large)
@@ -99,6 +105,11 @@ class Prober:
         found = (Probed(each, self._shift(*each.pair.inputs)) for each in options)
         return sorted(found, key=lambda each: -each.rank)
 
+    def _again(self, found: Sequence[Probed], runs: int) -> list[Probed]:
+        self._new_block()
+        measured = self._measured([each.option for each in found], runs)
+        return sorted((each._replace(repeated=True) for each in measured), key=lambda e: -e.rank)
+
     def _probe(self, options: Iterable[Option], runs: int) -> list[Probed]:
         """The first of them that are new and ordinary, for about so many runs. Best first."""
         chosen: dict[frozenset[Input], Option] = {}
@@ -121,7 +132,7 @@ class Prober:
         paths = iter(self._space.paths(largest))
         self._new_block()
         while self._left > end and (batch := list(islice(paths, policy.PATHS_AT_ONCE))):
-            segments = [Segment(path, 0, path.steps) for path in batch if path.cells * each < cells]
+            segments = [s for path in batch if path.cells * each < cells for s in _segments(path)]
             while segments and self._left > end - runs / 2:
                 points = [_quarters(segment) for segment in segments]
                 new = {data for its in points for data in its.values()} - self._samples.keys()
@@ -133,7 +144,7 @@ class Prober:
                     for path, at, to in parts
                     if to - at == 1
                 )
-                segments = [part for part in parts if part.end - part.start > 1][: 2 * len(batch)]
+                segments = [part for part in parts if part.end - part.start > 1][: 3 * len(batch)]
         self._new_block()
         steps.sort(key=lambda step: -step[0])
         return (option for _, (path, at, _) in steps for option in path.options(at))
@@ -160,17 +171,16 @@ class Prober:
         return [parts[at] for at in order[:2]]
 
     def _climbed(self, found: list[Probed], runs: int) -> list[Probed]:
-        """Each generation has new random numbers, so that no leader owes its place to one draw."""
+        """The random numbers keep changing, so that no leader owes its place to one draw."""
         leaders, end = _varied(found), self._left - runs
         generations = int(np.clip((max(runs, 0) / self._runs) ** 0.5 / 2, 2, 24))
         for generation in range(generations):
             if generation % 2:
-                self._new_block()
+                leaders = self._again(leaders, self._runs)
             parents = [each.option for each in leaders]
-            again = self._measured(parents, self._runs)
             explores = policy.EXPLORED * (1 - generation / generations)
             runs = max(self._left - end, 0) // (generations - generation)
-            leaders = _varied(again + self._probe(self._children(parents, explores), runs))
+            leaders = _varied(leaders + self._probe(self._children(parents, explores), runs))
         return leaders
 
     def _children(self, parents: list[Option], explores: float) -> Iterable[Option]:
@@ -183,9 +193,8 @@ class Prober:
                 yield from islice(space.mutations(parent, rng), 1)
 
     def _confirmed(self, leaders: list[Probed]) -> list[Probed]:
-        self._new_block()
         runs = min(4 * self._runs, self._left // (4 * max(len(leaders), 1)))
-        return self._measured([each.option for each in leaders], runs) if runs > 1 else leaders
+        return self._again(leaders, runs) if runs > 1 else leaders
 
     def _shrunk(self, best: Probed) -> Probed:
         """A simpler pair with the same shift."""
@@ -213,6 +222,17 @@ def _varied(found: list[Probed]) -> list[Probed]:
 
 def _is_large(probed: Probed) -> bool:
     return probed.option.size > policy.LARGE_PAIR
+
+
+def _segments(path: Path) -> list[Segment]:
+    """A short one has its ends apart too: the few odd records there can cancel within a quarter."""
+    whole, end = Segment(path, 0, path.steps), policy.PATH_END
+    short = 2 * end < path.steps and path.cells < policy.LARGE_PAIR
+    return (
+        [whole, Segment(path, 0, end), Segment(path, path.steps - end, path.steps)]
+        if short
+        else [whole]
+    )
 
 
 def _quarters(segment: Segment) -> dict[int, Input]:

@@ -24,15 +24,16 @@ def test_an_audit_by_name_writes_a_result_that_anyone_can_check(cli, tmp_path):
     text = (tmp_path / "reports" / "laplace.json").read_text()
     assert Result.from_json(text).to_json() == text
     result = json.loads(text, parse_constant=pytest.fail)
-    assert (result["format"], result["verdict"]) == (1, "no_violation_found")
+    assert (result["format"], result["verdict"]) == (2, "no_violation_found")
     assert (result["confidence"], result["seed"], result["delta_lower"]) == (0.99, 1, 0)
     assert 0.97 <= result["epsilon_lower"] <= 1
     assert 0.99e6 <= result["runs"] <= 1e6
     finding = result["findings"][0]
     assert (finding["kind"], finding["violated"], len(finding["pair"])) == ("values", False, 2)
     assert finding["event"]
-    (x, y), (n, m), tail = finding["hits"], finding["trials"], finding["alpha"] / 2
-    ratio = beta.ppf(tail, x, n - x + 1) / beta.isf(tail, y + 1, m - y)
+    (x, y), both, tail = finding["hits"], finding["both"], 0.48 * finding["alpha"]
+    assert finding["method"] == "paired"
+    ratio = beta.ppf(tail, x, y - both + 1) / beta.isf(tail, y + 1, x - both)
     assert finding["epsilon_lower"] == pytest.approx(math.log(ratio))
 
 
@@ -47,7 +48,7 @@ def test_an_audit_by_name_writes_a_result_that_anyone_can_check(cli, tmp_path):
 def test_the_stored_command_repeats_the_audit(cli, write, flags):
     write("mine.py")
     output = ("--json", "-", "--no-report")
-    first = cli("audit", "mine.py:count", *flags.split(), "--time", 0.05, "--seed", 1, *output)
+    first = cli("audit", "mine.py:count", *flags.split(), "--time", 0.4, "--seed", 1, *output)
     again = cli(*first.json["command"][1:], *output)
     assert first.status == again.status == 1
     assert first.json == again.json

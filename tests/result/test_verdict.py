@@ -64,7 +64,7 @@ def test_evidence_is_stored_among_its_witnesss_keys():
     original = decided(result(witness(BEYOND)))
     stored = original.to_dict()
     assert stored["findings"][0]["hits"] == [5000, 500]
-    assert {"evidence", "method"}.isdisjoint(stored["findings"][0]) and "interrupted" not in stored
+    assert "evidence" not in stored["findings"][0] and "interrupted" not in stored
     assert Result.from_json(json.dumps(stored)) == original
 
 

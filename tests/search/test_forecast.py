@@ -113,7 +113,7 @@ def test_paired_counts_forecast_what_the_paired_bound_certifies():
     hits, both = (500_000, 452_000), 452_000
     certified = PairedCounts(hits=hits, trials=(10**6,) * 2, both=both, alpha=0.01).bound(CLAIM)
     counts = ThresholdCounts.paired(np.array(hits)[:, None] * 10**4, both * 10**4, 10**10)
-    loss = math.log(hits[0] / hits[1]) - FORECASTER(counts).value
+    loss = math.log(hits[0] / hits[1]) - replace(FORECASTER, paired=True)(counts).value
     assert loss == pytest.approx(math.log(hits[0] / hits[1]) - certified, rel=0.1)
 
 

@@ -47,7 +47,7 @@ def test_a_stretched_pair_comes_closer_to_its_neighbours(raced, real, distance):
 
     race = raced(faint, stretch=15)
     validation = Validation(race, proposals.leading(race), real=real)
-    first, second = (data.value[0] for data in validation.inputs)
+    first, second = (each.input.value[0] for each in validation.requests(1))
     assert abs(first - second) == distance
     assert outcome(validation, faint, 100_000)[0].forecast.value == pytest.approx(0.085, abs=0.02)
 

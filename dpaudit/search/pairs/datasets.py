@@ -23,8 +23,9 @@ from dpaudit.search.pairs.spaces import (
 
 _SHARED_SIZES = (1, 10, 0, 2, 100, 999, 4)
 _MOST_SHARED = 999
+_DISTINCT = 1009  # a prime, so that whole numbers have all residues
 _PATH_LENGTHS = (100,)
-_PLACES = {1: 0.5, 3: 0.0}  # of the changed record, for some ways to fill a dataset
+_PLACES = {1: 0.0, 2: 0.5, 3: 0.0}  # of the changed record, for some ways to fill a dataset
 
 
 class Datasets(Space):
@@ -183,15 +184,22 @@ class Datasets(Space):
         """A dataset grows, or turns from one kind of record into another."""
         low, high = self.records[0], self.records[1 % len(self.records)]
         spans = [0] if self.relation.size else [*_PATH_LENGTHS, largest]
-        cycles = [[high], [low], [low, high], *([each] for each in self.records[2:5])]
-        for (cycle, number), span in diagonally([(c, n) for n, c in enumerate(cycles)], spans):
+        cycles = [[high], [low], self._distinct(), [low, high], *([r] for r in self.records[2:5])]
+        for (number, cycle), span in diagonally(list(enumerate(cycles)), spans):
             size, other = self._least + span, low if cycle[-1] != low else high
             if span:
                 yield self._growing([], cycle, size)
             if self.replaces and size and number != 1 and len(cycle) == 1:
                 yield self._turning(other, cycle[0], size + 1)
-            elif span and len(cycle) == 1:  # one kind overtakes the other
+            elif span and len(cycle) == 1 and not self.replaces:  # one kind overtakes the other
                 yield self._growing([other] * (self._least + span // 3), cycle, size)
+
+    def _distinct(self) -> list[Record]:
+        """Many records that differ in every field, in no order."""
+        rng = np.random.default_rng(0)
+        columns = [landmarks.evenly(domain, _DISTINCT) for domain in self.domains]
+        mixed = ([column[at] for at in rng.permutation(_DISTINCT)] for column in columns)
+        return list(dict.fromkeys(zip(*mixed, strict=True)))
 
     def _growing(self, first: list[Record], cycle: list[Record], most: int) -> Path:
         least = max(self._least + self.replaces, len(first), 1)
