@@ -73,7 +73,9 @@ class _Suspect:
     def bars_a_pass(self) -> bool:
         if self.hits[1] or not self.hits[0] or self.within_delta:
             return False
-        return (self.novel and not self.one_of_many) or self.breaks_claim(policy.BARRING_Z)
+        unique = bool(self.novel and not self.one_of_many)
+        # A threshold makes any type of output rare on some pair, but an exception is seldom meant.
+        return (unique and self.sighting.mark.raised) or self.breaks_claim(policy.BARRING_Z[unique])
 
     @property
     def confirmed(self) -> bool:
@@ -145,9 +147,15 @@ class FollowUp:
         most = min(most, ordinary) if leaking - set(known) else most
         start = rounds.source.drawn
         for _ in range(policy.FOLLOW_UP_ROUNDS):
-            settled = leaking | {each.kind for each in self._open if each.confirmed}
+            # One that is confirmed may yet fail the last round, and leave the others to decide.
+            confirmed = {each.kind for each in self._open if each.confirmed}
             spent = rounds.source.drawn - start
-            waiting = [each for each in self._open if each.kind not in settled]
+            waiting = [
+                each
+                for each in self._open
+                if each.kind not in leaking and not each.confirmed
+                if each.kind not in confirmed or (each.bars_a_pass and spent < ordinary)
+            ]
             if not self._draw(waiting, min(ordinary, most) - spent, most - spent):
                 break
             self._open = [each for each in self._open if not each.cleared]

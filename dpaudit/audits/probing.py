@@ -5,6 +5,7 @@ from itertools import islice
 from dpaudit.audits.rounds import Rounds
 from dpaudit.outputs.columns import Outputs, concatenate
 from dpaudit.search import policy
+from dpaudit.search.pairs.spaces import Path
 from dpaudit.search.probing import Prober
 from dpaudit.stats.tallies import Request
 
@@ -26,7 +27,7 @@ def probe(rounds: Rounds) -> None:
         return
 
     def draw(requests: list[Request]) -> list[Outputs | None]:
-        if clock.slow or clock.first_look_is_over():
+        if clock.slow or race.is_late() or clock.probing_is_over():
             return [None] * len(requests)
         tallies = rounds.draw(requests, for_race=False)
         parts = ([tally.outputs for tally in chunks if tally.outputs] for chunks in tallies)
@@ -44,10 +45,13 @@ def probe(rounds: Rounds) -> None:
 def _affordable(rounds: Rounds, wanted: int) -> int:
     """Sizes grow step by step, since a mechanism may need quadratic time or memory."""
     afforded, space = min(wanted, _ALWAYS_AFFORDED), rounds.race.space
-    size = afforded
-    while afforded < wanted:
-        paths = list(islice(space.paths(size), 8))
-        if not paths or (longest := max(paths, key=lambda path: path.cells)).cells < size:
+
+    def longest_up_to(size: int) -> Path | None:
+        return max(islice(space.paths(size), 8), key=lambda path: path.cells, default=None)
+
+    size, limit = afforded, longest_up_to(wanted)
+    while afforded < wanted and limit and (longest := longest_up_to(size)):
+        if size == afforded and longest.cells == limit.cells:
             break  # the space has no larger inputs
         request = Request(longest.input(longest.steps), 1)
         seconds = [sum(t.seconds for t in each) for each in rounds.draw([request, request])]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from dpaudit.audits.aligning import restored
 from dpaudit.audits.auditing import Audit
 from dpaudit.audits.shortfalls import require_signal
@@ -13,6 +15,7 @@ from dpaudit.errors import Dependent, Fault, UsageError
 from dpaudit.privacy.inputs import Input, Pair
 from dpaudit.sampling import secrecy
 from dpaudit.sampling.sampler import Sampler
+from dpaudit.search.forecast import MOST_OUT_OF_STEP, ThresholdCounts
 from dpaudit.stats.certify import Certifier, Look
 from dpaudit.stats.evidence import Counts
 from dpaudit.stats.tallies import Ladder, Request
@@ -21,6 +24,7 @@ from dpaudit.support import interrupts, plain
 
 _EXAMINED = 8
 _EXAMINED_TO_PAIR = 64  # at most: a few flags say little about where the randomness comes from
+_PILOT = 64, 4096  # the fewest and the most pairs
 Stored = TypeVar("Stored", bound=Witness)
 
 
@@ -53,7 +57,8 @@ def recount(
 ) -> Recounts[Stored]:
     """Each witness on so many runs, with this α for each. Ctrl-C is held from the end of the runs.
 
-    A witness is counted by its stored method, which is valid even if the runs no longer pair.
+    A witness is counted by its stored method, which is valid even if the runs no longer pair,
+    unless they come in batches that have fallen out of step.
     The runs are not those of a search or of another `purpose`, even with one seed (guarantee 2).
     """
     digest = hashlib.blake2b(f"{purpose} {audit.spec.seed}".encode(), digest_size=16).digest()
@@ -112,6 +117,17 @@ def inputs_of(audit: Audit, pair: tuple[Any, Any]) -> tuple[Input, Input]:
     return given_pair(audit.table, *pair).inputs
 
 
+def _is_in_step(sampler: Sampler, request: Request, ladder: Ladder) -> bool:
+    """From a pilot, which counts for nothing else. See `BoundForecaster.may_pair`."""
+    if not sampler.batched:
+        return True
+    runs = min(max(request.runs // 16, _PILOT[0]), _PILOT[1])
+    (chunks,) = sampler.draw([replace(request, runs=runs, ladders=(ladder,))])
+    hits = np.sum([[side.hits[0] for side in tally.sides] for tally in chunks], axis=0)
+    counts = ThresholdCounts.paired(hits, sum(tally.both[0] for tally in chunks), runs)
+    return bool(counts.against[0] <= MOST_OUT_OF_STEP)
+
+
 def _count(
     sampler: Sampler, audit: Audit, witness: Witness, trials: tuple[int, int], alpha: float
 ) -> Recount:
@@ -124,17 +140,16 @@ def _count(
         if not event.above:  # a ladder counts the runs above a threshold
             pair, trials = pair.swapped(), (trials[1], trials[0])
         sampler.budget = sampler.drawn + sum(trials)
+        ladder = Ladder(event.score, (event.threshold,))
         if witness.both is None:
             sampler.examine(pair.first, _EXAMINED)
             tails, requests = None, list(map(Request, pair.inputs, trials))
         else:
             sampler.examine(pair.first, min(max(trials[0] // 50, _EXAMINED), _EXAMINED_TO_PAIR))
             sampler.start_pairing(pair.first)
-            tails, requests = [event.above], [Request(pair.first, trials[0], partner=pair.second)]
-        certifier, ladder = (
-            Certifier(sampler, claim, alpha),
-            Ladder(event.score, (event.threshold,)),
-        )
+            requests = [Request(pair.first, trials[0], partner=pair.second)]
+            tails = [event.above] if _is_in_step(sampler, requests[0], ladder) else None
+        certifier = Certifier(sampler, claim, alpha)
         certifier.open(pair, ladder, [Look(trials, (alpha,))], tails=tails)
         tallies = [side for its in certifier.draw(requests) for each in its for side in each.sides]
         best = certifier.certified[0].finding

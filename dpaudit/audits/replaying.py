@@ -164,7 +164,8 @@ class _Need:
 
     def _pairing_as(self, now: Counts, z: float) -> "_Need":
         share = recount_power.unpaired_share(now, z)
-        worse = share is not None and self.unpaired is not None and share > self.unpaired
+        share = 1.0 if share is None else share
+        worse = self.unpaired is not None and share > self.unpaired
         return replace(self, unpaired=share) if worse else self
 
 

@@ -73,7 +73,7 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
     at_best = _planned(rounds, unpaired=float(not race.paired))._replace(searched=budget.runs / 4)
     short = clock.seconds is not None and not power.suffices(rounds.spec.claim, at_best)
     race.is_late = clock.first_look_is_over if short else clock.search_is_over
-    if race.paired and not short:
+    if race.paired:
         probe(rounds)
     for number, step in enumerate(strategy.search(race, budget.portion)):
         learn_from(step, look=True)
@@ -114,4 +114,5 @@ def _learn_from(
         rounds.open_interim_look(leader, requests)
     stopping.draw(requests)
     race.learn(step.thorough)
+    race.avoid(source.clock.slow)
     stopping.follow()

@@ -18,6 +18,7 @@ _START_AND_REPORT = 3  # seconds that a command takes before and after its audit
 _OVERRUN = 5  # times its share, at which a chunk of the search is cut short
 _ROUND_SHARE = 0.3  # of the time, that the chunks of a round may take whatever their share
 _TIMING_SHARE, _FIRST_LOOK_SHARE, _SEARCH_SHARE = 0.1, 0.25, 0.65  # of the time that is allowed
+_PROBING_SHARE = 0.4
 _SLOW_CALL = 1e-3  # seconds, beside which learning and counting cost little
 _CALLS_TO_CHECK_WORKERS = 200  # they are no runs of the audit
 
@@ -104,6 +105,9 @@ class Clock:
 
     def first_look_is_over(self) -> bool:
         return self._is_past(_FIRST_LOOK_SHARE)
+
+    def probing_is_over(self) -> bool:
+        return self._is_past(_PROBING_SHARE)
 
     def search_is_over(self) -> bool:
         return self._is_past(_SEARCH_SHARE)

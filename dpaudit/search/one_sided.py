@@ -31,6 +31,8 @@ class Mark(NamedTuple):
     # Whether it is unlike all else that was seen. A value in a tail, or one of many rare
     # categories, is not: correct mechanisms always have some that only one side has given.
     novel: bool = False
+    raised: bool = False  # whether it is an exception
+    keyed: bool = False  # or a key
 
     @property
     def is_a_lead(self) -> bool:
@@ -38,7 +40,7 @@ class Mark(NamedTuple):
 
         A key of several records may also be released, more rarely, for one.
         """
-        return self.novel and self.what in ("a key", "an exception")
+        return self.novel and (self.raised or self.keyed)
 
 
 @dataclass(eq=False)
@@ -132,7 +134,7 @@ def _texts(table: FeatureMatrix, side: int, sample: Outputs) -> Iterator[Mark]:
             score = _within(column, values[at], values[at] + 1)
             label = sample.labels.get(values[at], "")
             if column == "type(output)" and label.startswith(RAISED):
-                yield Mark(score, "an exception", novel=True)
+                yield Mark(score, "an exception", novel=True, raised=True)
             elif column.startswith("type("):
                 yield Mark(score, "a type of output", others.sum() == len(theirs))
             elif not many or counts[at] > others.max() + 1:
@@ -163,7 +165,7 @@ def _keys(
     many = np.count_nonzero(ours == 1) > sample.size / 4 + policy.FEW_RARE
     for row in new[: policy.SIGHTED_COLUMNS]:
         if not many or present[0][row] > 2:
-            yield Mark(_presence(str(table.features[row]), True), "a key", few)
+            yield Mark(_presence(str(table.features[row]), True), "a key", few, keyed=True)
 
 
 def _runs_with(table: FeatureMatrix, row: int) -> tuple[int, bytes]:

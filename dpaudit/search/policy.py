@@ -46,6 +46,7 @@ SCREENING_GROWTH, MOST_SCREENED = 0.4, 72  # pairs screened, as a power of the r
 SCREENED_IF_PAIRED = 0.45, 0.6  # of those pairs and of that round, since probing came before
 EVEN_SHARE = 0.2  # of a round, spread evenly; the rest goes to the inputs with the fewest runs
 LEAST_RUNS_A_PAIR = 32  # fewer would not show even a gross leak
+NEVER_SLOW = 20  # cells beyond the smallest input, within which size is not why a call is slow
 EDGE_PAIRS = 1 / 4  # screened beside the others
 POOL_RUNS, POOL_NARROWING = 48, 6  # for each input of a local pool; the factor that a round cuts
 POOL_PAIRS = 4, 12  # the fewest and the most that a round takes from the pool
@@ -106,7 +107,7 @@ FOLLOW_UP_ROUNDS, MOST_SUSPECTS = 30, 24  # the second in one round
 WAITS = 3  # times the runs between its hits, after which an ordinary mark has not come back
 SUSPECT_Z = 1  # standard errors by which its counts break the claim, or it is cleared
 CONFIRMED_Z = 2.5, 2  # likewise, for a place in the last round; the second once it has come back
-BARRING_Z = 1.5  # likewise, for one of many rare outputs to leave the audit without a verdict
+BARRING_Z = 1.5, 1.2  # likewise, to leave the audit without a verdict; the second if it is novel
 DELTA_ROOM = 1.5  # times δ: a rate up to this is left to the search's usual events
 SUSPECT_SHARES = (0.2, 0.5), (0.6, 0.85)  # of the last round; the second if it is confirmed
 

@@ -107,6 +107,7 @@ class Race:
         self._options = iter(space.options())
         self._edge_options = iter(space.edge_options())
         self._pool: list[Input] = []
+        self._slow_from = math.inf  # cells
         self._block_ends = [0]  # every input has its runs from a prefix of one list of blocks
         # Once it has freed a block this large, glibc reuses memory instead of mapping it afresh.
         np.empty(30 * 2**20, np.uint8)
@@ -126,11 +127,29 @@ class Race:
             if (stretched := self.space.stretched(option, stretch)) is None:
                 return False
             group, (option, inputs, stretch) = "stretched", stretched
-        if (frozenset(inputs), stretch) in self._entered or inputs[0] == inputs[1]:
+        known = (frozenset(inputs), stretch) in self._entered
+        if known or inputs[0] == inputs[1] or self._are_slow(inputs):
             return False
         self._entered.add((frozenset(inputs), stretch))
         self.arms.append(Arm(option, group, inputs, stretch))
         return True
+
+    def _are_slow(self, inputs: Iterable[Input]) -> bool:
+        return any(data.cells >= self._slow_from for data in inputs)
+
+    def avoid(self, slow: Iterable[Input]) -> None:
+        """The time allowed few runs on these. Pairs that are as large stay only for a violation."""
+        least = 2 * min(data.cells for arm in self.arms for data in arm.inputs) + policy.NEVER_SLOW
+        self._slow_from = min((d.cells - 1 for d in slow if d.cells > least), default=math.inf)
+        limit = self.forecaster.claim.limit
+        if slow_arms := [arm for arm in self.arms if self._are_slow(arm.inputs)]:
+            hopeless = {
+                a
+                for a in slow_arms
+                if a.best.optimistic <= limit and a.separability("values") < policy.SEPARATED
+            }
+            if set(self.ranked("values")) - hopeless:
+                self._keep(set(self.arms) - hopeless)
 
     def enter_some(self, options: Iterable[Option], count: int, stretch: int = 1) -> None:
         for _ in islice(filter(lambda option: self.enter(option, stretch), options), count):
@@ -181,6 +200,9 @@ class Race:
     def narrow(self, keep: Mapping[Group, int]) -> None:
         kept = {arm for group, count in keep.items() for arm in self.ranked(group)[:count]}
         kept |= {arm for group in VALUE_GROUPS if keep[group] > 1 for arm in self.simplest(group)}
+        self._keep(kept)
+
+    def _keep(self, kept: set[Arm]) -> None:
         for arm in self.arms:
             if arm not in kept:
                 arm.values, arm.bits = arm.values[:1], arm.bits[:1]

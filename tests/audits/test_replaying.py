@@ -85,6 +85,14 @@ def faint():
 
 
 @pytest.mark.slow
+def test_batches_that_have_fallen_out_of_step_are_replayed_independently(faint):
+    def shifted(data, *, rng, n_runs):
+        return np.roll(counting(1)(data, rng=rng, n_runs=n_runs), len(data))
+
+    assert faint.findings[0].method == "paired"
+    assert replaying.replay(faint, shifted, seed=1, jobs=1).findings[0].method == "independent"
+
+
 def test_a_paired_witness_is_replayed_in_pairs(faint):
     result = replay(faint, counting(0.125))
     assert (result.exit_status, result.findings[0].method) == (1, "paired")

@@ -151,6 +151,7 @@ def test_a_key_that_only_a_stretched_pair_gave_is_looked_for_on_the_real_one(mon
 
     monkeypatch.setattr(Race, "study", blind_on_real_pairs)
     claim = ApproxDP(1, 1e-6, ideal_arithmetic=True)
+    monkeypatch.setattr("dpaudit.search.strategy._least_stretch", lambda _: 9)
     result = audit(release, AddRemove(values=[0, 1], min_size=1), claim, runs=40_000)
     assert result.verdict == "violated"
 
@@ -194,3 +195,14 @@ def test_an_exception_that_never_comes_back_allows_no_pass_unless_delta_covers_i
         assert re.match(r"In 1 of .* gave an exception that the other never", result.reason)
         assert "secret" not in result.reason
         assert int(re.search(r"--runs (\d+)", result.reason)[1]) > 20_000
+
+
+@pytest.mark.slow
+def test_a_correct_threshold_passes_though_one_side_seldom_clears_it():
+    def thresholded(data, *, rng):
+        count = len(data) + rng.laplace(scale=1 / 3)
+        return count if count > 3 else None
+
+    claim, relation = PureDP(3, ideal_arithmetic=True), AddRemove(domain=(0, 1))
+    verdicts = [audit(thresholded, relation, claim, seed=seed).verdict for seed in range(4)]
+    assert verdicts == ["no_violation_found"] * 4
