@@ -6,7 +6,9 @@ from statistics import median
 import unseen_add_remove
 import unseen_answers
 import unseen_local
+import unseen_particular_data
 import unseen_replace
+import unseen_subtle_events
 from markdown_table import print_table
 from unseen_case import informed_bound
 
@@ -33,6 +35,9 @@ def row(case):
     return case.name, "yes" if case.broken else "no", f"{right}/{len(results)}", *figures
 
 
-cases = unseen_add_remove.CASES + unseen_replace.CASES + unseen_answers.CASES + unseen_local.CASES
-rows = [row(case) for case in cases if case.name in (options.only or [case.name])]
+modules = unseen_add_remove, unseen_replace, unseen_answers, unseen_local
+cases = [
+    case for each in (*modules, unseen_particular_data, unseen_subtle_events) for case in each.CASES
+]
+rows = (row(case) for case in cases if case.name in (options.only or [case.name]))
 print_table(("mechanism", "broken", "right verdicts", "blind", "informed", "ratio"), rows)

@@ -27,6 +27,20 @@ class Case(NamedTuple):
     event: Callable[[Any], bool]  # of one output, or of the exception raised in its place
 
 
+def adding_to(cases: list[Case]) -> Callable[..., Any]:
+    """A decorator that takes the other fields of a case."""
+
+    def case(claim, neighbors, runs, pair, event, *, broken=True):
+        def add(function):
+            name, inputs = function.__name__.replace("_", "-"), tuple(map(neighbors.as_input, pair))
+            cases.append(Case(name, function, claim, neighbors, runs, broken, inputs, event))
+            return function
+
+        return add
+
+    return case
+
+
 def integer_noise(rng: np.random.Generator, epsilon: float, size: Any = None) -> Any:
     """Two-sided geometric noise Z, with Pr[Z ≥ k] = e^(−εk) / (1 + e^(−ε)) for k ≥ 0."""
     success = -math.expm1(-epsilon)

@@ -152,13 +152,14 @@ class Prober:
     def _uneven_parts(self, segment: Segment, points: dict[int, Input]) -> list[Segment]:
         """The steepest part, and the oddest other one: a cliff may undo a slope, or end it.
 
-        A part with the slope of another can hold no cliff that is higher than a step.
+        Parts that all have one slope hold no cliff that is higher than a step.
         """
         parts = [Segment(segment.path, start, end) for start, end in pairwise(points)]
         steps = np.diff(list(points))
         slopes = [self._shift(*ends).size for ends in pairwise(points.values())] / steps
         apart = np.abs(slopes[:, None] - slopes) + np.diag(np.full(len(parts), np.inf))
         oddness, steepest = apart.min(axis=1), int(slopes.argmax())
+        oddness[steepest] = np.ptp(slopes)  # two parts may each hold a cliff
         odd = (oddness * steps > np.median(slopes) / 2) | (steps == 1)
         # Where the noise vanishes, the output need not move far.
         samples = map(self._samples.get, points.values())

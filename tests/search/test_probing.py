@@ -41,8 +41,11 @@ def moved(statistic, pair):
         (lambda data: data.sum() + 9 * (data.sum() > 417), Replace(values=[0, 1], size=700)),
         (lambda data: data[0] + 9 * (data[0] > 123_456), L1(domain=(0, 1e6), size=1)),
         (lambda data: len(data) // 37 * 37, AddRemove(values=["a", "b"])),
+        (lambda data: data.sum() + 8 * data[[30, 80]].sum(), Replace(values=[0, 1], size=100)),
+        (lambda data: 9 * (len(set(data % 16)) > 14), AddRemove(domain=(0, 999), integers=True)),
+        (lambda data: data.sum() * (data.sum() > 8), Replace(values=[0, 1], size=60)),
     ],
-    ids=["size", "overflow", "total", "answer", "batches"],
+    ids=["size", "overflow", "total", "answer", "batches", "places", "distinct", "near an end"],
 )
 def test_bisection_finds_a_cliff(statistic, relation):
     assert moved(statistic, probed(statistic, relation)) >= 9

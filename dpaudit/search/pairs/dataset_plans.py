@@ -66,7 +66,7 @@ def mutated(plan: Plan, rng: np.random.Generator) -> Plan:
             else plan._replace(new=changed(plan.new))
         )
     if turn < 0.32:
-        return plan._replace(place=float(rng.choice(_PLACES)))
+        return plan._replace(place=float(rng.choice([*_PLACES, rng.random()])))
     if turn < 0.52 or not size:
         sizes = size - 1, size + 1, size * 2 ** rng.uniform(-2, 2) + 1
         return plan.sharing(
