@@ -59,7 +59,7 @@ BROWSERS = ["chrome", "edge", "firefox", "opera", "safari", "other"]
 
 
 @case(PureDP(1.5), Local(values=BROWSERS), 200_000, ("edge", "opera"), lambda out: out == "edge")
-def browser_report(data, *, rng):
+def browser_ping(data, *, rng):
     """The lie is drawn from all six values, the true one too: ε = 1.85."""
     if random.random() < math.exp(1.5) / (math.exp(1.5) + 5):
         return data
@@ -212,7 +212,7 @@ def range_tree(data, *, rng, n_runs):
     whole_path,
     broken=False,
 )
-def interval_tree(data, *, rng, n_runs):
+def interval_counts(data, *, rng, n_runs):
     """Correct: the budget is split over all four levels. ε = 1.5 exactly."""
     return tree_counts(data) + integer_noise(rng, 1.5 / 4, (n_runs, 15))
 
