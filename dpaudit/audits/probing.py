@@ -36,7 +36,7 @@ def probe(rounds: Rounds) -> None:
     early, most, later = policy.PATH_CELLS
     cells = min(early * budget.runs, most) + later * budget.runs
     largest = _affordable(rounds, int(min(cells / policy.CELLS_A_RECORD, policy.LONGEST_PATH)))
-    prober = Prober(race.space, draw, runs, race.width, rounds.spec.seed)
+    prober = Prober(race.space, draw, runs, race.width, rounds.spec.seed, race.paired)
     race.probed = prober.tried
     for option in prober.best(largest, cells, claim.usual_loss(claim.limit)):
         race.enter(option)

@@ -73,8 +73,7 @@ def _race(rounds: Rounds, stopping: EarlyStopping) -> None:
     at_best = _planned(rounds, unpaired=float(not race.paired))._replace(searched=budget.runs / 4)
     short = clock.seconds is not None and not power.suffices(rounds.spec.claim, at_best)
     race.is_late = clock.first_look_is_over if short else clock.search_is_over
-    if race.paired:
-        probe(rounds)
+    probe(rounds)
     for number, step in enumerate(strategy.search(race, budget.portion)):
         learn_from(step, look=True)
         race.is_late = clock.search_is_over

@@ -39,9 +39,15 @@ class Segment(NamedTuple):
 
 
 class Prober:
-    """It makes at most `runs`. `width` is that of an output, as far as is known."""
+    """It makes at most `runs`. `width` is that of an output, as far as is known.
 
-    def __init__(self, space: Space, draw: Draw, runs: int, width: int, seed: int) -> None:
+    Runs that are not `paired` show only gross shifts, so they go to the paths alone.
+    """
+
+    def __init__(
+        self, space: Space, draw: Draw, runs: int, width: int, seed: int, paired: bool = True
+    ) -> None:
+        self._paired = paired
         self.tried: set[frozenset[Input]] = set()
         self._space, self._draw, self._left = space, draw, runs
         self._rng = np.random.default_rng([seed, 0x9208E])
@@ -60,25 +66,26 @@ class Prober:
         """
         runs = self._left
         first, paths, last = (int(runs * share) for share in policy.PROBE_SHARES)
-        found = self._probe(self._space.options(), first)
+        found = self._probe(self._space.options(), first * self._paired)
         found += self._probe(self._cliffs(largest, cells, paths), paths // 3)
         if not any(each.rank > 0 for each in found) and self._space.ruggedness == 1:
             return []  # the leak is too faint for so few runs, and the race must find it
         gross = [each for each in found if each.shift.cautious > policy.GROSS_SHIFT]
         found = [each for each in found if each.shift.cautious <= policy.GROSS_SHIFT]
-        found += self._again(
-            sorted(gross, key=lambda each: -each.option.size)[: policy.GROSS_REPEATED], self._runs
-        )
+        gross.sort(key=lambda each: -each.option.size)  # the small are the likelier to be chance
+        found += self._again(gross[: policy.GROSS_REPEATED], self._runs)
         large = _varied([each for each in found if _is_large(each)])[:2]
-        climbed = self._climbed([e for e in found if not _is_large(e)], self._left - last)
+        climbed = self._climbed(
+            [e for e in found if not _is_large(e)], (self._left - last) * self._paired
+        )
         leaders = self._confirmed(climbed + large)
         usual = max((each.rank for each in leaders if not _is_large(each)), default=0)
         least = max(least_if_large, policy.LARGE_PAIR_LEAD * usual)
-        leaders = [each for each in leaders if each.rank > least * _is_large(each)]
+        least_small = 0 if self._paired else least_if_large
+        leaders = [e for e in leaders if e.rank > (least if _is_large(e) else least_small)]
         winners = [*map(self._shrunk, leaders[:1]), *leaders]
-        return list({each.option.key: each.option for each in winners}.values())[
-            : policy.PROBE_WINNERS
-        ]
+        distinct = {each.option.key: each.option for each in winners}
+        return list(distinct.values())[: policy.PROBE_WINNERS]
 
     def _sample(self, inputs: Iterable[Input], runs: int) -> None:
         """Each input once in a block, so that a pair with a known side costs runs on one."""
@@ -128,7 +135,10 @@ class Prober:
     def _cliffs(self, largest: int, cells: float, runs: int) -> Iterable[Option]:
         """The pairs at the steepest steps of the paths, which take log n probes each to find."""
         steps: list[tuple[float, Segment]] = []
-        end, each = self._left - runs, policy.PROBE_RUNS[0] * (1 + (self._runs > 16))
+        end, each = (
+            self._left - runs,
+            policy.PROBE_RUNS[0] * (1 + (self._runs > 16 or not self._paired)),
+        )
         paths = iter(self._space.paths(largest))
         self._new_block()
         while self._left > end and (batch := list(islice(paths, policy.PATHS_AT_ONCE))):
@@ -174,7 +184,7 @@ class Prober:
     def _climbed(self, found: list[Probed], runs: int) -> list[Probed]:
         """The random numbers keep changing, so that no leader owes its place to one draw."""
         leaders, end = _varied(found), self._left - runs
-        generations = int(np.clip((max(runs, 0) / self._runs) ** 0.5 / 2, 2, 24))
+        generations = int(np.clip((runs / self._runs) ** 0.5 / 2, 2, 24)) if runs > 0 else 0
         for generation in range(generations):
             if generation % 2:
                 leaders = self._again(leaders, self._runs)

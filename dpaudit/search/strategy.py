@@ -66,7 +66,7 @@ def search(race: Race, portion: Portion) -> Iterator[Step]:
     """Screen many pairs, then halve them while varying the best."""
     screening = min(portion(policy.SCREENING_SHARE), race.most_a_round)
     count = int(np.clip(screening**policy.SCREENING_GROWTH, 2, policy.MOST_SCREENED))
-    if race.probed:
+    if probed := bool(race.paired and race.probed):
         pairs, runs = policy.SCREENED_IF_PAIRED
         count, screening = math.ceil(count * pairs), int(screening * runs)
     given = min(race.space.required, portion(policy.GIVEN_PAIRS_SHARE) // policy.LEAST_RUNS_A_PAIR)
@@ -81,7 +81,7 @@ def search(race: Race, portion: Portion) -> Iterator[Step]:
         turns = int(np.clip(portion(policy.REFINING_SHARE) / race.most_a_round, 2, 4))
         for turn in range(turns):
             kept = max(2, int(count * policy.KEPT_REFINING[turn > 0]))
-            moves = max(4, int(count * policy.ADDED_MOVES[bool(race.probed)]))
+            moves = max(4, int(count * policy.ADDED_MOVES[probed]))
             _refine(race, kept, moves, restretch=turn == 0)
             yield Step(portion(policy.REFINING_SHARE) // turns)
         race.narrow(_to_keep(race, policy.KEPT_LAST[count > 20]))

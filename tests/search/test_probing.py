@@ -97,3 +97,15 @@ def test_datasets_stop_growing_where_calls_become_slow():
     assert result.verdict == "no_violation_found" and not result.repeatable
     assert any("were not tried" in note for note in result.notes)
     assert sum(size > 2000 for size in sizes) == 2
+
+
+@pytest.mark.slow
+def test_a_gross_cliff_is_found_without_paired_runs():
+    own = np.random.default_rng(0)
+
+    def narrow_sum(data):
+        return int(data.sum(dtype=np.int16)) + round(own.laplace(scale=900))
+
+    relation = Replace(domain=(0, 900), integers=True)
+    result = dpaudit.audit(narrow_sum, epsilon=1, neighbors=relation, runs=20_000, seed=1, jobs=1)
+    assert (result.verdict, result.findings[0].method) == ("violated", "independent")
