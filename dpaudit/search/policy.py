@@ -67,6 +67,8 @@ STRETCHED_LEADERS, STRETCHED_FIRST = 1 / 8, 1 / 2  # of the screened pairs, by r
 WIDE_OUTPUT, WIDE_STRETCH = 64, 7  # above so many columns, the least stretch
 RESTRETCH_OUTSIDE = 0.25, 1.6  # errors past which it is corrected [far-below-the-claim]
 REAL_KEEPS_UP, STRETCHED_KEEPS_UP = 0.8, 0.7  # of the other group's bound, or it keeps one pair
+CLEAR_ON_REAL = 3  # standard errors at which a real pair leads, while no event has a forecast
+PLAIN_POWER = 24  # of its merit, by which a stretched event is then discounted (power.py --shrink)
 TRANSFERRED_SUMS = 2  # linear scores that a real pair takes from its stretched one [wide]
 
 # Which learners get a turn (unseen.py, cost.py). Strength is χ² above chance, in standard errors.

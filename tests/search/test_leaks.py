@@ -211,3 +211,13 @@ def test_a_few_paired_runs_give_the_direction_among_thousands_of_numbers():
 
     claim = GaussianDP(1, ideal_arithmetic=True)
     assert 2 < audit(weights, AddRemove(domain=(0, 1)), claim, runs=500).mu_lower < 4
+
+
+@pytest.mark.slow
+def test_a_few_paired_runs_find_one_number_among_many():
+    def release(data, *, rng, n_runs):
+        return rng.laplace(size=(n_runs, 200)) + 2.5 * data.sum() * (np.arange(200) == 77)
+
+    settings = {"epsilon": 1, "ideal_arithmetic": True, "domain": (0, 1), "runs": 1000, "jobs": 1}
+    results = [dpaudit.audit(release, seed=seed, **settings) for seed in range(8)]
+    assert [result.verdict for result in results] == ["violated"] * 8
