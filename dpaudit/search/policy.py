@@ -47,6 +47,7 @@ SCREENED_IF_PAIRED = 0.45, 0.6  # of those pairs and of that round, since probin
 EVEN_SHARE = 0.2  # of a round, spread evenly; the rest goes to the inputs with the fewest runs
 LEAST_RUNS_A_PAIR = 32  # fewer would not show even a gross leak
 NEVER_SLOW = 20  # cells beyond the smallest input, within which size is not why a call is slow
+EXACT_SHIFT, LESSER_SHIFT = 0.05, 0.85  # a shift's relative error; its least share of the largest
 EDGE_PAIRS = 1 / 4  # screened beside the others
 POOL_RUNS, POOL_NARROWING = 48, 6  # for each input of a local pool; the factor that a round cuts
 POOL_PAIRS = 4, 12  # the fewest and the most that a round takes from the pool

@@ -21,6 +21,7 @@ from dpaudit.search.learners.study import Study, share_raised
 from dpaudit.search.one_sided import Sightings
 from dpaudit.search.pairs import distances
 from dpaudit.search.pairs.spaces import Option, Space
+from dpaudit.search.shifts import shift
 from dpaudit.stats import independence
 from dpaudit.stats.tallies import Request
 
@@ -301,8 +302,32 @@ class Race:
             pilots, rest = arms[:count], arms[count:]
             self._study(pilots, SkippedLearners())
             self._study(rest, candidates.learners_to_skip([(a.values, a.strength) for a in pilots]))
+        if self.paired and not self.probed and not self._pool:
+            self._drop_lesser_shifts()
         leaders = [arm for group in VALUE_GROUPS for arm in self.ranked(group)[:thorough]]
         self._study(leaders, SkippedLearners(), thorough=True)
+
+    def _drop_lesser_shifts(self) -> None:
+        """For a budget too small for probing. A few runs rank events by luck, but where the noise
+        cancels they give each pair's shift exactly."""
+        arms = [a for g in VALUE_GROUPS for a in self.ranked(g) if all(map(self.held, a.inputs))]
+        runs = slice(min((self.held(data) for arm in arms for data in arm.inputs), default=0))
+        if not policy.PROBE_RUNS[0] <= runs.stop < policy.FEW_RUNS:
+            return
+        exact = {}
+        for arm in arms:
+            with np.errstate(all="ignore"):
+                size, error = shift(*(self.samples[data].select(runs) for data in arm.inputs))
+            if error <= policy.EXACT_SHIFT * size and size < policy.GROSS_SHIFT * arm.stretch:
+                exact[arm] = size / arm.stretch
+        limit = self.forecaster.claim.limit
+        least = policy.LESSER_SHIFT * max(exact.values(), default=0)
+        lesser = {
+            arm for arm, size in exact.items() if size < least and arm.best.conservative <= limit
+        }
+        lesser -= {arm for arm in lesser if arm.leaks_through_bits}
+        if set(self.ranked("values")) - lesser:
+            self._keep(set(self.arms) - lesser)
 
     def _study(self, arms: list[Arm], skipped: SkippedLearners, thorough: bool = False) -> None:
         # NumPy releases the GIL, but only large samples gain more than the switching costs.

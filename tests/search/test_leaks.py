@@ -221,3 +221,14 @@ def test_a_few_paired_runs_find_one_number_among_many():
     settings = {"epsilon": 1, "ideal_arithmetic": True, "domain": (0, 1), "runs": 1000, "jobs": 1}
     results = [dpaudit.audit(release, seed=seed, **settings) for seed in range(8)]
     assert [result.verdict for result in results] == ["violated"] * 8
+
+
+@pytest.mark.slow
+def test_a_few_paired_runs_find_the_pair_that_shifts_the_output_most():
+    def total(answers, *, rng, n_runs):
+        return answers.sum() + rng.laplace(scale=5 / 0.9, size=n_runs)
+
+    settings = {"epsilon": 0.3, "ideal_arithmetic": True, "neighbors": "linf", "size": 5}
+    for seed in range(5):
+        first, second = dpaudit.audit(total, runs=1500, seed=seed, **settings).findings[0].pair
+        assert abs(first.sum() - second.sum()) == 5
