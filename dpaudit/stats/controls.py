@@ -145,6 +145,9 @@ def detectable(
     steps = min((k for k in (inferred, *measured, *enough) if k > too_few), default=math.inf)
     if stretches and steps < math.inf:
         simple = replace(simple, steps=max(math.ceil(steps), 2))
+    seen = max(each.bound(claim) for each in real.counts)
+    if factor == math.inf and simple.bound and seen > claim.limit / 2:  # too large for log-odds
+        factor = claim.shift(simple.bound) / claim.shift(seen)
     return _at_least(simple, claim, factor)
 
 
