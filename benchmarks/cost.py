@@ -22,7 +22,7 @@ def audited(name, runs, *flags, jobs=1):
     relation = VECTORS if name in ("scalar", "vector") else DATASETS
     target = f"{workloads.__file__}:{name}"
     cost, result = audit(target, *relation, "--runs", runs, "--jobs", jobs, *flags)
-    assert runs - result["runs"] in (0, 1)  # runs in pairs can leave one over
+    assert result["runs"] == runs
     return cost
 
 

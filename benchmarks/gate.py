@@ -1,7 +1,7 @@
 """The gate's power, its false alarms and its speed.
 
 python benchmarks/gate.py power    a true ε that moves from 0.5 to 0.6, with 100 new baselines
-python benchmarks/gate.py alarms   unchanged code, 1,000 gates against one baseline
+python benchmarks/gate.py alarms   unchanged code, 200 gates against one baseline
 python benchmarks/gate.py speed    20 audits in a gate, as a ratio to a loop in one process
 """
 
@@ -62,7 +62,7 @@ def power(folder):
 
 def alarms(folder):
     gate(folder, 0.5, 0, update=True)
-    print(dict(Counter(gate(folder, 0.5, seed) for seed in range(1, 1001))))
+    print(dict(Counter(gate(folder, 0.5, seed) for seed in range(1, 201))))
 
 
 def speed(folder):

@@ -30,7 +30,7 @@ LEAST_GAIN = 1.2  # in independent runs for each paired one, below which runs ar
 # Probing, which ranks many pairs by a few paired runs before the race.
 PROBING_SHARE = 0.025  # of the budget at most, times the square root of the space's ruggedness
 LEAST_PROBING = 200  # runs, without which there is none
-PROBED_INPUTS = 2  # times the square root of its runs, and the space's ruggedness
+PROBED_INPUTS, MOST_PROBED = 2, 1000  # times the root of its runs, up to a cap; then by ruggedness
 PROBE_RUNS = 4, 64  # the fewest and the most on each input
 PROBE_SHARES = 0.12, 0.3, 0.2  # for the usual pairs, for paths, and after the climb
 PATHS_AT_ONCE, CLIMBERS, PROBE_WINNERS, SHRINKING_STEPS = 3, 5, 3, 12

@@ -52,7 +52,8 @@ class Prober:
         self._space, self._draw, self._left = space, draw, runs
         self._rng = np.random.default_rng([seed, 0x9208E])
         # The cost of an input is mostly that of handling it, and not that of its few runs.
-        inputs = policy.PROBED_INPUTS * space.ruggedness * runs**0.5 / (1 + width / 2000)
+        inputs = min(policy.PROBED_INPUTS * runs**0.5, policy.MOST_PROBED)
+        inputs *= space.ruggedness / (1 + width / 2000)
         self._runs = int(np.clip(runs / inputs, *policy.PROBE_RUNS))
         self._left = min(runs, int(inputs) * self._runs)
         self._at_once = max(policy.CELLS_A_ROUND // (width * self._runs * 8), 8)
