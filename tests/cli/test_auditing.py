@@ -41,14 +41,16 @@ def test_an_audit_by_name_writes_a_result_that_anyone_can_check(cli, tmp_path):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--epsilon 0.1 --delta 0.01 --compose 3 --field -1..1 --field -2,-3 --min-size 1",
-        "--mu 0.1 --domain -5 -1 --integers --pair [-1] [-1,-2] --stop-early --confidence 0.9",
+        "--epsilon 0.1 --delta 0.01 --compose 3 --field -1..1 --field -2,-3 --min-size 1 "
+        "--runs 5000",
+        "--mu 0.1 --domain -5 -1 --integers --pair [-1] [-1,-2] --stop-early --confidence 0.9 "
+        "--time 0.05",
     ],
 )
 def test_the_stored_command_repeats_the_audit(cli, write, flags):
     write("mine.py")
     output = ("--json", "-", "--no-report")
-    first = cli("audit", "mine.py:count", *flags.split(), "--time", 0.4, "--seed", 1, *output)
+    first = cli("audit", "mine.py:count", *flags.split(), "--seed", 1, *output)
     again = cli(*first.json["command"][1:], *output)
     assert first.status == again.status == 1
     assert first.json == again.json

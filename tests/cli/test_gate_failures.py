@@ -16,7 +16,7 @@ import helper
 
 def release(data, *, rng, n_runs):
     helper.runs += n_runs
-    if helper.runs > 40_500 and (trouble := os.environ.get("TROUBLE")):  # past the replay
+    if helper.runs > 43_000 and (trouble := os.environ.get("TROUBLE")):  # past the replay
         if trouble == "crash":
             os.write(2, b"last words")
             os._exit(7)
