@@ -109,3 +109,14 @@ def test_a_gross_cliff_is_found_without_paired_runs():
     relation = Replace(domain=(0, 900), integers=True)
     result = dpaudit.audit(narrow_sum, epsilon=1, neighbors=relation, runs=20_000, seed=1, jobs=1)
     assert (result.verdict, result.findings[0].method) == ("violated", "independent")
+
+
+@pytest.mark.slow
+def test_rows_that_nearly_tie_are_tried():
+    def side(rows, *, rng):
+        lean = (rows[:, 0] - 5) @ (2 * rows[:, 1] - 1)
+        return 3 * (0 < abs(lean) < 2) + rng.laplace()
+
+    relation = AddRemove(fields=[(0, 10), [0, 1]], min_size=40)
+    claim = PureDP(1, ideal_arithmetic=True)
+    assert dpaudit.audit(side, claim=claim, neighbors=relation, runs=3000, seed=1).bound > 1

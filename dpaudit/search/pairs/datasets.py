@@ -29,10 +29,9 @@ _PLACES = {1: 0.0, 2: 0.5, 3: 0.0}  # of the changed record, for some ways to fi
 
 
 class Datasets(Space):
-    ruggedness = 6.0
-
     def __init__(self, relation: Dataset) -> None:
         self.relation, self.domains = relation, relation.record
+        self.ruggedness = 6.0 if len(self.domains) == 1 else 12.0
         self.replaces = bool(relation.replaces)
         self._least = least = max((relation.size or relation.min_size or 0) - self.replaces, 0)
         sizes = dict.fromkeys([least or 1, *_SHARED_SIZES, least])
@@ -86,6 +85,20 @@ class Datasets(Space):
         return cycles + [[record] for record in alike[1:]]
 
     def options(self) -> Iterable[Option]:
+        usual = self._usual_options()
+        return itertools.chain(itertools.islice(usual, 4), self._undecided(), usual)
+
+    def _undecided(self) -> Iterator[Option]:
+        """Rows that lie just off the middle of every range barely favour one side, so that one
+        more row can overturn what is learned from them."""
+        plans = []
+        for lean in (1, -1) if len(self.domains) > 1 else ():
+            middle = tuple(landmarks.off_middle(domain, lean) for domain in self.domains)
+            shared, old = self._shared([middle], self.sizes[0]), middle if self.replaces else None
+            plans += [Plan(shared, old, new) for new in self.records[:2]]
+        return self._allowed(plans, self.sizes[0])
+
+    def _usual_options(self) -> Iterator[Option]:
         records = self.records[:12]
         changes: list[tuple[Record | None, Record]]
         if self.replaces:

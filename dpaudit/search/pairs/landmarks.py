@@ -67,6 +67,15 @@ def ordinary(domain: Domain) -> list[Any]:
     return _inside(domain, [start, high, low, 1, -1, 100, 0.375, -100, 10, *inner])
 
 
+def off_middle(domain: Domain, sign: int) -> Any:
+    """The middle of a range, moved by a 256th of its width if it is of real numbers."""
+    marks = ordinary(domain)
+    middle = marks[2 % len(marks)]
+    if domain.discrete or not domain.bounded:
+        return middle
+    return toward(domain, middle, sign * (domain.high / 256 - domain.low / 256))
+
+
 def steps(domain: Domain) -> list[Any]:
     """Values just below a jump that a cast, a rounding or an overflow would make.
 
