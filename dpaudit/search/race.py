@@ -358,7 +358,6 @@ class Race:
             arm.strength = study.strength
             if has_grown:
                 arm.sightings.update(study)
-            if has_grown:
                 arm.values = candidates.on_values(study, self.forecaster, skipped, arm.transferred)
                 if self._bits and arm.group == "values":
                     self._study_bits(arm, study)

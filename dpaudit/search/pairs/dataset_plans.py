@@ -39,6 +39,17 @@ def _with(record: Record, field: int, value: Any) -> Record:
     return (*record[:field], value, *record[field + 1 :])
 
 
+def at_ends(plan: Plan, rng: np.random.Generator) -> Iterator[Plan]:
+    """With the changed record at each place, and with each of its fields at either end."""
+    domains = plan.shared.relation.record
+    yield from (plan._replace(place=place) for place in _PLACES)
+    for field in rng.permutation(len(domains))[:8]:
+        for value in landmarks.ordinary(domains[field])[:2]:
+            yield plan._replace(new=_with(plan.new, field, value))
+            if plan.old:
+                yield plan._replace(old=_with(plan.old, field, value))
+
+
 def at_random(relation: Dataset, size: int, rng: np.random.Generator) -> Plan:
     def record() -> Record:
         return tuple(landmarks.any_of(domain, rng) for domain in relation.record)

@@ -171,16 +171,8 @@ class Datasets(Space):
         records = plan.records
         larger = map(plan.sharing, [records * 3, [*records, plan.new], records * 10])
         resized = in_turn(self.simpler(option), self._allowed(larger, 0))
-        altered = iter(self.mutations(option, rng))
-        return in_turn(self._allowed(self._at_ends(plan, rng), plan.shared.size), resized, altered)
-
-    def _at_ends(self, plan: Plan, rng: np.random.Generator) -> Iterator[Plan]:
-        yield from (plan._replace(place=place) for place in (0.5, 0.0, 1.0))
-        for field in rng.permutation(len(self.domains))[:8]:
-            for value in landmarks.ordinary(self.domains[field])[:2]:
-                yield plan._replace(new=(*plan.new[:field], value, *plan.new[field + 1 :]))
-                if plan.old:
-                    yield plan._replace(old=(*plan.old[:field], value, *plan.old[field + 1 :]))
+        at_ends = self._allowed(dataset_plans.at_ends(plan, rng), plan.shared.size)
+        return in_turn(at_ends, resized, self.mutations(option, rng))
 
     def mutations(self, option: Option, rng: np.random.Generator) -> Iterable[Option]:
         plans = (dataset_plans.mutated(option.plan, rng) for _ in range(64))
@@ -197,7 +189,7 @@ class Datasets(Space):
         """A dataset grows, or turns from one kind of record into another."""
         low, high = self.records[0], self.records[1 % len(self.records)]
         spans = [0] if self.relation.size else [*_PATH_LENGTHS, largest]
-        cycles = [[high], [low], self._distinct(), [low, high], *([r] for r in self.records[2:5])]
+        cycles = [[high], [low], self._distinct, [low, high], *([r] for r in self.records[2:5])]
         for (number, cycle), span in diagonally(list(enumerate(cycles)), spans):
             size, other = self._least + span, low if cycle[-1] != low else high
             if span:
@@ -207,6 +199,7 @@ class Datasets(Space):
             elif span and len(cycle) == 1 and not self.replaces:  # one kind overtakes the other
                 yield self._growing([other] * (self._least + span // 3), cycle, size)
 
+    @functools.cached_property
     def _distinct(self) -> list[Record]:
         """Many records that differ in every field, in no order."""
         rng = np.random.default_rng(0)
